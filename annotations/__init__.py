@@ -1,0 +1,1 @@
+"""Labels in and out: sample tables, vocabularies and next-active-object files. No torch."""

@@ -1,0 +1,102 @@
+"""EPIC-KITCHENS-100's official CSV files.
+
+Only the timestamps are read: `start_frame` counts resampled JPEGs and is no index into the video.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from naopipe.annotations.errors import InputError
+from naopipe.annotations.samples import Sample, SampleTable, Subsets, Vocabulary
+from naopipe.annotations.tables import Row, read_rows
+
+_SPLIT_FILES = {"train": "train", "validation": "validation", "test": "test_timestamps"}
+_UNLABELLED_SPLITS = ("test",)
+
+
+def read_ek100(folder: Path, splits: Sequence[str] = ()) -> tuple[SampleTable, list[str]]:
+    """The table of every split in `folder`, and the splits to work on: by default the labelled ones."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Give the folder that holds EPIC_100_train.csv.")
+    files = _Files(folder)
+    present = [split for split, name in _SPLIT_FILES.items() if files[name].is_file()]
+    chosen = list(dict.fromkeys(splits)) or [split for split in present if split not in _UNLABELLED_SPLITS]
+    if not chosen:
+        raise InputError(
+            f"{folder} has no EPIC_100_train.csv or EPIC_100_validation.csv. Check --annotations."
+        )
+    if absent := [split for split in chosen if split not in present]:
+        raise InputError(f"{folder} has no split {absent[0]!r}. It has: {', '.join(present) or 'none'}.")
+
+    nouns = read_classes(files["noun_classes"])
+    vocabulary = Vocabulary(list(read_classes(files["verb_classes"])), list(nouns), list(nouns.values()))
+    samples: dict[str, Sample] = {}
+    for split in present:
+        for row, sample in _read_split(files[_SPLIT_FILES[split]], split, vocabulary):
+            if samples.setdefault(sample.id, sample) is not sample:
+                raise row.error(
+                    "narration_id", f"the {samples[sample.id].split} split has it already: keep one"
+                )
+
+    verb_count, noun_count = len(vocabulary.verbs), len(vocabulary.nouns)
+    unseen = files.optional_rows("unseen_participant_ids_validation", "participant_id")
+    subsets = Subsets(
+        [row.class_id("verb", verb_count) for row in files.optional_rows("tail_verbs", "verb")],
+        [row.class_id("noun", noun_count) for row in files.optional_rows("tail_nouns", "noun")],
+        [row.identifier("participant_id").upper() for row in unseen],
+    )
+    lengths = files.optional_rows("video_info", "video_id", "duration")
+    video_seconds = {row.identifier("video_id").upper(): row.number("duration") for row in lengths}
+    return SampleTable("ek100", list(samples.values()), vocabulary, subsets, video_seconds), chosen
+
+
+def read_classes(
+    path: Path, columns: tuple[str, str, str] = ("id", "key", "instances")
+) -> dict[str, list[str]]:
+    """A class file's names in the order of their ids, each with its synonyms."""
+    id_column, name_column, synonyms_column = columns
+    rows = sorted(read_rows(path, (id_column, name_column)), key=lambda row: row.class_id(id_column))
+    if not rows:
+        raise InputError(f"{path} lists no class. Download it again.")
+    classes: dict[str, list[str]] = {}
+    for expected_id, row in enumerate(rows):
+        name = row.text(name_column).lower()
+        if row.class_id(id_column) != expected_id:
+            raise row.error(id_column, f"expected {expected_id}: ids run from 0 without a gap or a repeat")
+        if not name or name in classes:
+            raise row.error(name_column, "give each class a name of its own")
+        classes[name] = re.findall(r"'([^']+)'", row.text(synonyms_column).lower())
+    return classes
+
+
+def _read_split(path: Path, split: str, vocabulary: Vocabulary) -> Iterator[tuple[Row, Sample]]:
+    labelled = split not in _UNLABELLED_SPLITS
+    label_columns = ("verb_class", "noun_class") if labelled else ()
+    for row in read_rows(path, ("narration_id", "video_id", "start_timestamp", *label_columns)):
+        video_id = row.identifier("video_id").upper()
+        sample = Sample(
+            id=row.identifier("narration_id"),
+            split=split,
+            video_id=video_id,
+            participant_id=row.text("participant_id").upper() or video_id.partition("_")[0],
+            start_seconds=row.seconds("start_timestamp"),
+            verb=row.class_id("verb_class", len(vocabulary.verbs)) if labelled else None,
+            noun=row.class_id("noun_class", len(vocabulary.nouns)) if labelled else None,
+        )
+        yield row, sample
+
+
+class _Files:
+    """The folder's `EPIC_100_<name>.csv` files, in any letter case."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._paths = {path.name.lower(): path for path in folder.iterdir()}
+
+    def __getitem__(self, name: str) -> Path:
+        official = f"EPIC_100_{name}.csv"
+        return self._paths.get(official.lower(), self._folder / official)
+
+    def optional_rows(self, name: str, *columns: str) -> list[Row]:
+        return list(read_rows(self[name], columns)) if self[name].is_file() else []

@@ -1,0 +1,93 @@
+"""The sample table: what every data set is read into."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, NamedTuple, Self
+
+
+class Reason(StrEnum):
+    """Why a sample has no stored clip, or no box."""
+
+    STARTS_TOO_EARLY = "starts_too_early"
+    AFTER_VIDEO_END = "after_video_end"
+    VIDEO_MISSING = "video_missing"
+    VIDEO_FAILED = "video_failed"
+    NOUN_UNKNOWN_TO_DETECTOR = "noun_unknown_to_detector"
+    NO_HELD_OBJECT = "no_held_object"
+    HELD_OBJECT_DIFFERS = "held_object_differs"
+
+
+class Sample(NamedTuple):
+    """One action to anticipate. Test splits have no verb or noun."""
+
+    id: str
+    split: str
+    video_id: str
+    participant_id: str
+    start_seconds: float
+    verb: int | None
+    noun: int | None
+
+    def cutoff_seconds(self, gap_seconds: float) -> float:
+        """The last moment that a model may see; negative if there is none."""
+        return round(self.start_seconds - gap_seconds, 6)
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """Class names by id. Nouns put the head word first, as in `board:chopping`."""
+
+    verbs: list[str]
+    nouns: list[str]
+    noun_synonyms: list[list[str]]
+
+
+@dataclass(frozen=True)
+class Subsets:
+    """What the data set's evaluation reports apart. A list is empty if its file is absent."""
+
+    tail_verbs: list[int]
+    tail_nouns: list[int]
+    unseen_participants: list[str]
+
+
+@dataclass(frozen=True)
+class SampleTable:
+    """A data set's samples, in the order of its files."""
+
+    dataset: str
+    samples: list[Sample]
+    vocabulary: Vocabulary
+    subsets: Subsets
+    video_seconds: dict[str, float]
+    """Each video's length according to the data set, where it says."""
+
+    def split(self, name: str) -> list[Sample]:
+        return [sample for sample in self.samples if sample.split == name]
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {
+            "vocabulary": dataclasses.asdict(self.vocabulary),
+            "subsets": dataclasses.asdict(self.subsets),
+        }
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        return cls(
+            fields["dataset"],
+            [Sample(*sample) for sample in fields["samples"]],
+            Vocabulary(**fields["vocabulary"]),
+            Subsets(**fields["subsets"]),
+            fields["video_seconds"],
+        )
+
+
+def by_video(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
+    """Each video's samples, earliest first."""
+    groups = defaultdict(list)
+    for sample in sorted(samples, key=lambda sample: (sample.video_id, sample.start_seconds, sample.id)):
+        groups[sample.video_id].append(sample)
+    return dict(groups)

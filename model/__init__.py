@@ -1,0 +1,1 @@
+"""Cache to score: NAOGAT, its losses, the metrics and the trainer."""

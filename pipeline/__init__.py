@@ -1,0 +1,1 @@
+"""Video to cache: decoding, detectors, the backbone, curation, extraction and the store."""

@@ -1,0 +1,1 @@
+"""Next-active-object boxes for EPIC-KITCHENS-100."""

@@ -1,0 +1,1 @@
+"""Object and hand detectors behind one interface."""

@@ -1,0 +1,1 @@
+"""Detections that others have published, read from their files."""

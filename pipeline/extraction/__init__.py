@@ -1,0 +1,1 @@
+"""Video Swin maps and detections for every sample."""

@@ -1,0 +1,49 @@
+"""Where models run, and in which precision."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+
+from naopipe.annotations.errors import InputError
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    dtype: torch.dtype = torch.float32
+    """What convolutions and matrix products run in. Boxes and scores stay float32."""
+
+    @classmethod
+    def choose(cls, device: str = "auto", precision: str = "auto") -> Self:
+        """`auto` takes a GPU if there is one, and half precision where the hardware has units for it."""
+        chosen = _find_device(device)
+        if precision != "auto":
+            return cls(chosen, getattr(torch, precision))
+        if chosen.type == "cuda":
+            return cls(chosen, torch.float16)
+        has_bfloat16 = chosen.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        return cls(chosen, torch.bfloat16 if has_bfloat16 else torch.float32)
+
+    @property
+    def precision(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
+
+    def autocast(self) -> contextlib.AbstractContextManager[object]:
+        if self.dtype == torch.float32:
+            return contextlib.nullcontext()
+        return torch.autocast(self.device.type, self.dtype)
+
+
+def _find_device(name: str) -> torch.device:
+    gpus = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+    if name == "auto":
+        name = "cuda" if gpus else "cpu"
+    if name == "cuda" and gpus:
+        name = gpus[0]
+    if name not in ("cpu", *gpus):
+        raise InputError(
+            f"This machine has no device {name!r}. Choose from: {', '.join(['auto', 'cpu', *gpus])}."
+        )
+    return torch.device(name)
