@@ -1,0 +1,100 @@
+"""Decoding with decord, where the packet index shows that it is exact."""
+
+import atexit
+import contextlib
+import io
+import importlib.util
+import json
+import math
+import os
+import subprocess
+import sys
+from collections.abc import Generator, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from naopipe.annotations.errors import VideoError
+from naopipe.pipeline.video.index import VideoIndex, damaged
+from naopipe.pipeline.video.plan import Run
+
+_WORKER = Path(__file__).with_name("decord_worker.py")
+_idle_workers: list[subprocess.Popen[bytes]] = []
+os.register_at_fork(after_in_child=_idle_workers.clear)
+
+
+def obstacle(index: VideoIndex) -> str | None:
+    """Why decord must not read this video, if there is a reason."""
+    pts, picture = index.packet_pts[index.frame_positions], index.picture
+    steps = np.diff(pts)
+    obstacles = {
+        "decord is not installed (it has wheels for x86-64 only)": not importlib.util.find_spec("decord"),
+        f"decord seeks to wrong frames in {index.codec}": index.codec not in ("h264", "vp9"),
+        "decord returns frames from the future in open GOPs": not index.closed_gops,
+        "decord counts the frames that an edit list hides": len(pts) < len(index.packet_pts),
+        "decord is not known to be exact after a late start": pts[0] != 0 or index.frame_positions[0] != 0,
+        "decord is not known to be exact on uneven timestamps": len(steps) and np.ptp(steps) > 1,
+        "decord does not mirror frames": sum(picture.orientation) % 2 == 1,
+        f"decord is not known to be exact on {picture.pixel_format}": picture.pixel_format
+        not in ("yuv420p", "yuvj420p"),
+    }
+    return next((reason for reason, applies in obstacles.items() if applies), None)
+
+
+def read_runs(
+    index: VideoIndex, runs: Sequence[Run], threads: int, deadline_seconds: float
+) -> Generator[Tensor]:
+    """The runs' frames in order: uint8, H x W x 3."""
+    frames = np.concatenate([run.frame_indices for run in runs]).tolist()
+    shape = (*index.size, 3)
+    request = {
+        "path": str(index.path),
+        "threads": threads,
+        "frames": frames,
+        "frame_count": len(index.frame_seconds),
+        "shape": shape,
+        "deadline": math.ceil(deadline_seconds),
+    }
+    worker = _take_worker()
+    assert worker.stdin and isinstance(worker.stdout, io.BufferedReader)
+    try:
+        worker.stdin.write(json.dumps(request).encode() + b"\n")
+        worker.stdin.flush()
+        for _ in frames:
+            if complaint := worker.stdout.readline().decode().strip():
+                raise damaged(index.path, complaint)
+            pixels = np.empty(shape, np.uint8)
+            if worker.stdout.readinto(pixels.data) < pixels.size:
+                raise VideoError(f"{index.path}: decord crashed or stalled. Try --decoder pyav.")
+            yield torch.from_numpy(pixels)
+    except BaseException:
+        _end(worker)
+        raise
+    _idle_workers.append(worker)
+
+
+def _take_worker() -> subprocess.Popen[bytes]:
+    with contextlib.suppress(IndexError):
+        while (worker := _idle_workers.pop()).poll() is not None:
+            _end(worker)
+        return worker
+    return subprocess.Popen(
+        [sys.executable, "-P", "-W", "ignore", _WORKER],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        pipesize=1 << 20,
+        env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+    )
+
+
+def _end(worker: subprocess.Popen[bytes]) -> None:
+    with contextlib.suppress(BrokenPipeError), worker:  # leaving the block closes its pipes and waits for it
+        worker.kill()
+
+
+@atexit.register
+def _end_idle_workers() -> None:
+    while _idle_workers:
+        _end(_idle_workers.pop())

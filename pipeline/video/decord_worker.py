@@ -1,0 +1,60 @@
+"""A script that runs decord in a process of its own.
+
+decord can spin forever on a bad file (https://github.com/dmlc/decord/issues/373), breaks CUDA if it is
+imported first (https://github.com/dmlc/decord/issues/293), and reports damage only in FFmpeg's log. Apart,
+it can be killed, never meets CUDA, and has its log watched.
+
+Each line on stdin is a JSON request. Each frame is answered on stdout by an empty line and its RGB bytes,
+and a failure by a line that describes it.
+"""
+
+import json
+import os
+import signal
+import sys
+import tempfile
+from typing import IO
+
+
+def _serve(
+    log: IO[bytes],
+    path: str,
+    threads: int,
+    frames: list[int],
+    frame_count: int,
+    shape: list[int],
+    deadline: int,
+) -> None:
+    import decord
+
+    signal.alarm(deadline * max(1, os.stat(path).st_size >> 30))  # noqa: PTH116  # opening reads the whole file
+    reader = decord.VideoReader(path, num_threads=threads)
+    if len(reader) != frame_count:
+        raise ValueError(f"decord counts {len(reader)} frames, and the file has {frame_count}")
+    for frame_index in frames:
+        signal.alarm(deadline)
+        pixels = reader[frame_index].asnumpy()
+        signal.alarm(0)
+        if os.fstat(log.fileno()).st_size:
+            log.seek(0)
+            raise ValueError(log.readline().decode(errors="replace"))
+        if list(pixels.shape) != shape:
+            raise ValueError(f"decord returns frames of shape {pixels.shape}")
+        sys.stdout.buffer.write(b"\n")
+        sys.stdout.buffer.write(pixels.data)
+        sys.stdout.buffer.flush()
+
+
+def main() -> None:
+    with tempfile.TemporaryFile() as log:
+        os.dup2(log.fileno(), sys.stderr.fileno())
+        for request in sys.stdin:
+            try:
+                _serve(log, **json.loads(request))
+            except Exception as error:
+                print(" ".join(str(error).split())[:300] or repr(error), flush=True)
+                return
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,51 @@
+"""Running generators ahead of their consumer, each in a thread, with bounded memory and a deadline."""
+
+import contextlib
+import queue
+import threading
+from collections.abc import Generator
+from typing import Generic, TypeVar
+
+Item = TypeVar("Item")
+
+
+class Lane(Generic[Item]):
+    """Keeps up to `depth` items of a generator ready."""
+
+    def __init__(self, items: Generator[Item], depth: int) -> None:
+        self._ready: queue.Queue[Item | Exception] = queue.Queue(depth)
+        self._closed = threading.Event()
+        # A daemon, so that a thread stuck inside a library cannot keep the program from ending.
+        self._thread = threading.Thread(target=self._fill, args=(items,), daemon=True)
+        self._thread.start()
+
+    def take(self, deadline_seconds: float) -> Item:
+        """The next item. Raises what the generator raised, or `TimeoutError`."""
+        try:
+            item = self._ready.get(timeout=deadline_seconds)
+        except queue.Empty:
+            raise TimeoutError from None
+        if isinstance(item, Exception):
+            raise item
+        return item
+
+    def finish(self, deadline_seconds: float) -> None:
+        """Wait for the generator's end, once every item is taken: its last checks may still fail."""
+        with contextlib.suppress(StopIteration):
+            self.take(deadline_seconds)
+
+    def close(self) -> None:
+        self._closed.set()
+        with contextlib.suppress(queue.Empty):  # makes room for a thread that waits to put an item
+            while True:
+                self._ready.get_nowait()
+        self._thread.join(timeout=1)
+
+    def _fill(self, items: Generator[Item]) -> None:
+        try:
+            with contextlib.closing(items):
+                while not self._closed.is_set():
+                    self._ready.put(next(items))
+        except Exception as error:  # StopIteration too
+            if not self._closed.is_set():
+                self._ready.put(error)

@@ -1,0 +1,114 @@
+"""Decoding on an NVIDIA GPU. PyAV supplies the planned packets, and the frames stay on the device."""
+
+import functools
+import importlib
+from collections import defaultdict
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from types import ModuleType
+from typing import Any
+
+import av
+import torch
+from av.bitstream import BitStreamFilterContext
+from av.video.stream import VideoStream
+from torch import Tensor
+
+from naopipe.pipeline.video.index import Picture, VideoIndex, open_video
+from naopipe.pipeline.video.packets import pick_frames, read_packets, turn_upright
+from naopipe.pipeline.video.plan import Run
+
+# The red and blue shares of luma, by FFmpeg's number for the matrix. FFmpeg reads "unspecified" (2) as BT.601.
+_LUMA_SHARES = {1: (0.2126, 0.0722), 2: (0.299, 0.114), 5: (0.299, 0.114), 6: (0.299, 0.114)}
+_SIDES = range(144, 4097)
+# Making a decoder takes far longer than a run, so they are kept from video to video.
+_idle_decoders: dict[object, list[tuple[Any, torch.cuda.Stream]]] = defaultdict(list)
+
+
+def obstacle(index: VideoIndex, device: torch.device) -> str | None:
+    """Why NVDEC cannot read this video, if there is a reason."""
+    picture = index.picture
+    if device.type != "cuda" or _library() is None:
+        return "NVDEC needs a CUDA device, PyNvVideoCodec and the driver's video libraries"
+    obstacles = {
+        "NVDEC is used for HEVC and closed-GOP H.264 only": not (
+            index.codec == "hevc" or (index.codec == "h264" and index.closed_gops)
+        ),
+        "NVDEC is used for 8-bit 4:2:0 only": picture.pixel_format not in ("yuv420p", "yuvj420p"),
+        "NVDEC is used for BT.601 and BT.709 colours only": picture.colorspace not in _LUMA_SHARES,
+        "NVDEC needs sides of 144 to 4096 pixels": picture.height not in _SIDES
+        or picture.width not in _SIDES,
+    }
+    return next((reason for reason, applies in obstacles.items() if applies), None)
+
+
+def read_runs(index: VideoIndex, runs: Sequence[Run], device: torch.device) -> Generator[Tensor]:
+    """The runs' frames in order: uint8, H x W x 3, on the device."""
+    idle = _idle_decoders[device, index.codec, index.picture]
+    try:
+        decoder, cuda_stream = idle.pop()
+    except IndexError:
+        decoder, cuda_stream = _make_decoder(index.codec, device)
+    with open_video(index.path) as (container, stream):
+        for run in runs:
+            decoded = _decode(decoder, stream, read_packets(container, stream, index, run))
+            for frame in pick_frames(decoded, index, run):
+                with torch.cuda.stream(cuda_stream):
+                    rgb = nv12_to_rgb(torch.from_dlpack(frame), index.picture)
+                    pixels = turn_upright(rgb, index.picture.orientation)
+                cuda_stream.synchronize()  # the next packet overwrites the frame
+                pixels.record_stream(torch.cuda.default_stream(device))
+                yield pixels
+    idle.append((decoder, cuda_stream))
+
+
+def nv12_to_rgb(nv12: Tensor, picture: Picture) -> Tensor:
+    """uint8 (H + H/2) x W, luma above interleaved chroma, to uint8 H x W x 3."""
+    height, width = picture.height, picture.width
+    luma_gain, matrix, bias = _colour_conversion(picture.colorspace, picture.full_range, nv12.device)
+    luma = nv12[:height].reshape(height // 2, 2, width // 2, 2, 1)
+    chroma = nv12[height:].reshape(height // 2, 1, width // 2, 1, 2)
+    tint = torch.addcmul(bias, chroma[..., :1], matrix[0]).addcmul_(chroma[..., 1:], matrix[1])
+    return torch.add(tint, luma, alpha=luma_gain).clamp_(0, 255).to(torch.uint8).view(height, width, 3)
+
+
+@functools.cache
+def _colour_conversion(
+    colorspace: int, full_range: bool, device: torch.device
+) -> tuple[float, Tensor, Tensor]:
+    red, blue = _LUMA_SHARES[colorspace]
+    green = 1 - red - blue
+    black, luma_gain, chroma_gain = (0, 1.0, 1.0) if full_range else (16, 255 / 219, 255 / 224)
+    from_u, from_v = 2 * (1 - blue), 2 * (1 - red)
+    matrix = chroma_gain * torch.tensor(
+        [[0, -from_u * blue / green, from_u], [from_v, -from_v * red / green, 0]]
+    )
+    bias = 0.5 - black * luma_gain - 128 * matrix.sum(0)  # the half rounds, since the cast to uint8 floors
+    return luma_gain, matrix.to(device), bias.to(device)
+
+
+@functools.cache
+def _library() -> ModuleType | None:
+    try:
+        return importlib.import_module("PyNvVideoCodec")
+    except (ImportError, RuntimeError):  # RuntimeError: the driver's video libraries are absent
+        return None
+
+
+def _make_decoder(codec: str, device: torch.device) -> tuple[Any, torch.cuda.Stream]:
+    nvc: Any = _library()
+    cuda_stream = torch.cuda.Stream(device, priority=-1)  # ahead of the models, which would hold decoding up
+    codec_id = getattr(nvc.cudaVideoCodec, codec.upper())
+    return nvc.CreateDecoder(gpuid=device.index, codec=codec_id, usedevicememory=True), cuda_stream
+
+
+def _decode(
+    decoder: Any, stream: VideoStream, packets: Iterable["av.Packet[VideoStream]"]
+) -> Iterator[tuple[int, Any]]:
+    nvc: Any = _library()
+    to_annex_b = BitStreamFilterContext(f"{stream.codec_context.name}_mp4toannexb", stream)
+    for stored in packets:
+        for packet in to_annex_b.filter(stored):
+            data = nvc.PacketData()
+            data.bsl_data, data.bsl, data.pts = packet.buffer_ptr, packet.size, packet.pts
+            yield from ((frame.getPTS(), frame) for frame in decoder.Decode(data))
+    yield from ((frame.getPTS(), frame) for frame in decoder.Decode(nvc.PacketData()))  # empty: drain

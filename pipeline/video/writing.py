@@ -1,0 +1,34 @@
+"""Encoding frames into a file, for the demo, the tests and the benchmarks."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+from av.video.stream import VideoStream
+from numpy.typing import NDArray
+
+
+def write_video(
+    path: Path,
+    frames: Iterable[NDArray[np.uint8]],
+    size: tuple[int, int],
+    rate: Fraction | int,
+    *,
+    codec: str = "libx264",
+    options: Mapping[str, str] | None = None,
+    ticks: Sequence[int] | None = None,
+) -> None:
+    """`frames` are RGB, H x W x 3. `ticks` gives each one's time in units of 1 / `rate`; by default 0, 1, 2..."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(f"file:{path}", "w") as container:
+        stream = container.add_stream(codec, rate, dict(options or {}))
+        assert isinstance(stream, VideoStream)
+        stream.height, stream.width = size
+        stream.thread_type = "AUTO"
+        for number, pixels in enumerate(frames):
+            frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
+            frame.pts, frame.time_base = ticks[number] if ticks else number, 1 / Fraction(rate)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
