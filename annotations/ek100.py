@@ -13,6 +13,7 @@ from naopipe.annotations.tables import Row, read_rows
 
 _SPLIT_FILES = {"train": "train", "validation": "validation", "test": "test_timestamps"}
 _UNLABELLED_SPLITS = ("test",)
+_EK55_COLUMNS = {"noun_id": "id", "class_key": "key", "nouns": "instances"}
 
 
 def read_ek100(folder: Path, splits: Sequence[str] = ()) -> tuple[SampleTable, list[str]]:
@@ -51,22 +52,19 @@ def read_ek100(folder: Path, splits: Sequence[str] = ()) -> tuple[SampleTable, l
     return SampleTable("ek100", list(samples.values()), vocabulary, subsets, video_seconds), chosen
 
 
-def read_classes(
-    path: Path, columns: tuple[str, str, str] = ("id", "key", "instances")
-) -> dict[str, list[str]]:
-    """A class file's names in the order of their ids, each with its synonyms."""
-    id_column, name_column, synonyms_column = columns
-    rows = sorted(read_rows(path, (id_column, name_column)), key=lambda row: row.class_id(id_column))
+def read_classes(path: Path) -> dict[str, list[str]]:
+    """The names in one of EK-100's or EK-55's class files, in the order of their ids, each with its synonyms."""
+    rows = sorted(read_rows(path, ("id", "key"), _EK55_COLUMNS), key=lambda row: row.class_id("id"))
     if not rows:
         raise InputError(f"{path} lists no class. Download it again.")
     classes: dict[str, list[str]] = {}
     for expected_id, row in enumerate(rows):
-        name = row.text(name_column).lower()
-        if row.class_id(id_column) != expected_id:
-            raise row.error(id_column, f"expected {expected_id}: ids run from 0 without a gap or a repeat")
+        name = row.text("key").lower()
+        if row.class_id("id") != expected_id:
+            raise row.error("id", f"expected {expected_id}: ids run from 0 without a gap or a repeat")
         if not name or name in classes:
-            raise row.error(name_column, "give each class a name of its own")
-        classes[name] = re.findall(r"'([^']+)'", row.text(synonyms_column).lower())
+            raise row.error("key", "give each class a name of its own")
+        classes[name] = re.findall(r"'([^']+)'", row.text("instances").lower())
     return classes
 
 

@@ -15,6 +15,7 @@ class Reason(StrEnum):
     AFTER_VIDEO_END = "after_video_end"
     VIDEO_MISSING = "video_missing"
     VIDEO_FAILED = "video_failed"
+    VIDEO_PENDING = "video_pending"
     NOUN_UNKNOWN_TO_DETECTOR = "noun_unknown_to_detector"
     NO_HELD_OBJECT = "no_held_object"
     HELD_OBJECT_DIFFERS = "held_object_differs"

@@ -4,7 +4,7 @@ import csv
 import io
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -69,7 +69,7 @@ class Row:
         return round(int(hours) * 3600 + int(minutes) * 60 + float(seconds.replace(",", ".")), 6)
 
 
-def read_rows(path: Path, required: Sequence[str]) -> Iterator[Row]:
+def read_rows(path: Path, required: Sequence[str], aliases: Mapping[str, str] | None = None) -> Iterator[Row]:
     """The non-empty rows below the header that names the `required` columns (given in lower case)."""
     if not path.is_file():
         raise InputError(f"{path} does not exist. Check the path, or download the file.")
@@ -78,7 +78,7 @@ def read_rows(path: Path, required: Sequence[str]) -> Iterator[Row]:
             f"{path} is larger than {MAX_TABLE_BYTES >> 20} MiB, the limit for a table. Split it."
         )
     lines = io.StringIO(path.read_text(encoding="utf-8-sig", errors="replace")).readlines()
-    header_line, separator, names = _find_header(path, lines, required)
+    header_line, separator, names = _find_header(path, lines, required, aliases or {})
     columns = {name: position for position, name in enumerate(names) if name}
     width = max(columns.values()) + 1
     reader = csv.reader(lines[header_line:], delimiter=separator, skipinitialspace=True, strict=True)
@@ -99,7 +99,9 @@ def read_rows(path: Path, required: Sequence[str]) -> Iterator[Row]:
         ) from None
 
 
-def _find_header(path: Path, lines: list[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
+def _find_header(
+    path: Path, lines: list[str], required: Sequence[str], aliases: Mapping[str, str]
+) -> tuple[int, str, list[str]]:
     """The header's line number, its separator and its column names."""
     missing = list(required)
     for number, line in enumerate(lines[:_MAX_TITLE_LINES], start=1):
@@ -107,6 +109,7 @@ def _find_header(path: Path, lines: list[str], required: Sequence[str]) -> tuple
             names = [
                 re.sub(r"[\s-]+", "_", cell.strip().strip('"').lower()) for cell in line.split(separator)
             ]
+            names = [aliases.get(name, name) for name in names]
             absent = [name for name in required if name not in names]
             if not absent:
                 if repeated := [name for name in required if names.count(name) > 1]:

@@ -1,8 +1,9 @@
 """Reading other people's weight files and pickles without running code from them."""
 
 import pickle
+import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +62,19 @@ def load_tensors(path: Path) -> dict[str, Tensor]:
         if tensors:
             return tensors
     raise InputError(f"{path} holds no named tensors, so it is not a checkpoint. Check the path.")
+
+
+def rename(
+    tensors: Mapping[str, Tensor], rules: Sequence[tuple[str, str]], *, ignore: str
+) -> dict[str, Tensor]:
+    """Apply (pattern, replacement) rules in turn to each name, leaving out the names that match `ignore`."""
+    renamed = {}
+    for name, tensor in tensors.items():
+        if not re.fullmatch(ignore, name):
+            for pattern, replacement in rules:
+                name = re.sub(pattern, replacement, name)
+            renamed[name] = tensor
+    return renamed
 
 
 def require_shapes(

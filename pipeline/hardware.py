@@ -19,6 +19,8 @@ class Hardware:
     def choose(cls, device: str = "auto", precision: str = "auto") -> Self:
         """`auto` takes a GPU if there is one, and half precision where the hardware has units for it."""
         chosen = _find_device(device)
+        if precision == "float32":
+            torch.backends.cudnn.allow_tf32 = False  # which is on by default, and keeps 10 bits
         if precision != "auto":
             return cls(chosen, getattr(torch, precision))
         if chosen.type == "cuda":
@@ -47,3 +49,12 @@ def _find_device(name: str) -> torch.device:
             f"This machine has no device {name!r}. Choose from: {', '.join(['auto', 'cpu', *gpus])}."
         )
     return torch.device(name)
+
+
+def require_finite(values: torch.Tensor) -> None:
+    """An overflow must not pass for a frame without objects, or reach the store."""
+    if not values.sum(dtype=torch.float32).isfinite():
+        raise InputError(
+            f"A model gave values that are not finite in {values.dtype}. "
+            'Check its weights, or set precision = "float32" under [compute].'
+        )

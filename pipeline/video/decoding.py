@@ -13,7 +13,7 @@ from torch import Tensor
 
 from naopipe.annotations.errors import InputError, VideoError
 from naopipe.pipeline.video import decord_reader, nvdec_reader, pyav_reader
-from naopipe.pipeline.video.frames import Frames, resize
+from naopipe.pipeline.video.frames import Frames, resize_frame
 from naopipe.pipeline.video.index import MAX_FRAME_PIXELS, VideoIndex, read_index
 from naopipe.pipeline.video.lanes import Lane
 from naopipe.pipeline.video.plan import Run, plan_runs
@@ -68,9 +68,7 @@ class Decoding:
             with contextlib.closing(self._open(decoder, index, share, threads // lane_count)) as frames:
                 for pixels in frames:
                     pixels = self._deliver(pixels)
-                    yield (
-                        resize(pixels[None].permute(0, 3, 1, 2), size)[0].permute(1, 2, 0) if size else pixels
-                    )
+                    yield resize_frame(pixels, size) if size else pixels
 
         lanes = [Lane(read(runs[number::lane_count]), depth) for number in range(lane_count)]
         try:
@@ -87,17 +85,6 @@ class Decoding:
         finally:
             for lane in lanes:
                 lane.close()
-
-    def batches(
-        self, index: VideoIndex, frame_indices: NDArray[np.intp], batch_size: int
-    ) -> Generator[Frames]:
-        """As `frames`, stacked."""
-        with contextlib.closing(self.frames(index, frame_indices)) as frames:
-            for start in range(0, len(frame_indices), batch_size):
-                seconds = index.frame_seconds[frame_indices[start : start + batch_size]]
-                pixels = torch.stack([next(frames) for _ in seconds]).permute(0, 3, 1, 2)
-                yield Frames(pixels, torch.from_numpy(seconds))
-            next(frames, None)
 
     def _open(self, decoder: str, index: VideoIndex, runs: Sequence[Run], threads: int) -> Generator[Tensor]:
         if decoder == "nvdec":

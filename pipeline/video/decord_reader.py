@@ -2,8 +2,8 @@
 
 import atexit
 import contextlib
-import io
 import importlib.util
+import io
 import json
 import math
 import os

@@ -1,8 +1,10 @@
 """Pixels that travel with their times."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn import functional
 
@@ -14,6 +16,11 @@ class Frames:
     seconds: Tensor
     """float64 on the CPU, N: when each frame appears, counted from the video's first displayed frame."""
 
+    @classmethod
+    def stack(cls, frames: list[Tensor], seconds: ArrayLike) -> Self:
+        """From single frames, H x W x 3."""
+        return cls(torch.stack(frames).permute(0, 3, 1, 2), torch.tensor(seconds, dtype=torch.float64))
+
     def __len__(self) -> int:
         return len(self.pixels)
 
@@ -23,11 +30,16 @@ class Frames:
         return self.pixels.shape[2], self.pixels.shape[3]
 
 
-def resize(pixels: Tensor, size: tuple[int, int], mode: str = "bilinear") -> Tensor:
+def resize(pixels: Tensor, size: tuple[int, int]) -> Tensor:
     """Antialiased resize of whole uint8 frames, N x 3 x H x W, to (height, width)."""
     if pixels.shape[2:] == size:
         return pixels
     if pixels.is_cpu:  # only the CPU has a uint8 kernel
-        return functional.interpolate(pixels, size, mode=mode, antialias=True)
-    resized = functional.interpolate(pixels.float(), size, mode=mode, antialias=True)
+        return functional.interpolate(pixels, size, mode="bilinear", antialias=True)
+    resized = functional.interpolate(pixels.float(), size, mode="bilinear", antialias=True)
     return resized.round_().clamp_(0, 255).to(torch.uint8)
+
+
+def resize_frame(pixels: Tensor, size: tuple[int, int]) -> Tensor:
+    """As `resize`, for one frame as the decoders give it: H x W x 3."""
+    return resize(pixels[None].permute(0, 3, 1, 2), size)[0].permute(1, 2, 0)

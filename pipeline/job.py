@@ -1,0 +1,307 @@
+"""What curation and extraction share: find what is left to do, then do it a video at a time.
+
+Making a job only reads, and needs no torch. `begin`, `process` for each pending video, and `finish` are the
+steps; `run` takes them in this process, and the flows hand them to Prefect.
+"""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from rich.progress import MofNCompleteColumn
+
+from naopipe.annotations.ek100 import read_ek100
+from naopipe.annotations.errors import InputError, VideoError
+from naopipe.annotations.layout import VIDEO_SUFFIXES, find_files
+from naopipe.pipeline.detectors.specs import DetectorSource, find_detector
+from naopipe.pipeline.digests import value_digest
+from naopipe.pipeline.presets import Config
+from naopipe.pipeline.progress import console, progress_bar
+from naopipe.pipeline.settings import ClipSettings, ComputeSettings
+from naopipe.pipeline.store.entries import DamageError, Entry, EntryWriter
+from naopipe.pipeline.store.manifests import Manifest, observable_cutoffs
+from naopipe.pipeline.store.records import Record, Source
+from naopipe.pipeline.store.root import Product, Store
+from naopipe.pipeline.summary import Forecast, Summary, summarise
+from naopipe.pipeline.weights import NotDownloadedError
+
+if TYPE_CHECKING:
+    from naopipe.pipeline.video.index import VideoIndex
+    from naopipe.pipeline.videopass import Engine
+
+_LENGTH_SLACK_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Request:
+    videos: Path
+    annotations: Path
+    store: Path
+    config: Config = field(default_factory=Config)
+    splits: Sequence[str] = ()
+    """By default every labelled split that is found."""
+    dry_run: bool = False
+    """Download nothing."""
+
+
+@dataclass(frozen=True)
+class Work:
+    """One video's share of a job."""
+
+    video_id: str
+    index: "VideoIndex"
+    cutoff_seconds: list[float]
+    """Of each row, ascending."""
+    writers: Mapping[str, EntryWriter]
+    """For the kinds of product that are out of date."""
+
+
+class Job(ABC):
+    command: ClassVar[str]
+    kinds: ClassVar[tuple[str, ...]]
+    """Of the products that it makes."""
+
+    def __init__(self, request: Request) -> None:
+        self.request, self.store = request, Store(request.store)
+        self.clip, self.compute = request.config.read(ClipSettings), request.config.read(ComputeSettings)
+        self.store.exists()
+        self.table, self.splits = read_ek100(request.annotations, request.splits)
+        self.cutoff_seconds = observable_cutoffs(self.table, self.splits, self.clip.gap_seconds)
+        self.videos = find_files(request.videos, self.cutoff_seconds, VIDEO_SUFFIXES)
+
+    @property
+    @abstractmethod
+    def recipes(self) -> dict[str, dict[str, Any]]:
+        """By kind of product, everything that decides its values except the video and its samples."""
+
+    @property
+    @abstractmethod
+    def models(self) -> str:
+        """As the user named them."""
+
+    @abstractmethod
+    def row_bytes(self, kind: str) -> int:
+        """What one sample takes on disk."""
+
+    @abstractmethod
+    def detection_files(self, kind: str, video_id: str) -> dict[str, Path]:
+        """By role, the files beside the video that an entry is made from."""
+
+    @abstractmethod
+    def load_models(self, kind: str) -> None:
+        """Raises `InputError` for weights that do not load completely."""
+
+    @abstractmethod
+    def compute_rows(self, work: Work) -> dict[str, Any]:
+        """Write the rows, and return what the entries should record about the models."""
+
+    @cached_property
+    def products(self) -> dict[str, Product]:
+        return {kind: Product.of(self.store, kind, recipe) for kind, recipe in self.recipes.items()}
+
+    @cached_property
+    def pending(self) -> dict[str, list[str]]:
+        """The kinds of product that each video still needs, the longest work first."""
+        stale = {video_id: self._stale_kinds(video_id) for video_id in self.videos}
+        order = sorted(stale, key=lambda video_id: (-len(self.cutoff_seconds[video_id]), video_id))
+        return {video_id: stale[video_id] for video_id in order if stale[video_id]}
+
+    @cached_property
+    def missing(self) -> list[str]:
+        """A video that is stored already need not be at hand."""
+        return [
+            video for video in self.cutoff_seconds if video not in self.videos and self._stale_kinds(video)
+        ]
+
+    @cached_property
+    def engine(self) -> "Engine":
+        from naopipe.pipeline.videopass import Engine
+
+        return Engine(self.compute)
+
+    def find_detector(self, spec: str) -> DetectorSource:
+        nouns, download = self.table.vocabulary.nouns, not self.request.dry_run
+        return find_detector(spec, nouns=nouns, video_ids=self.videos, download=download)
+
+    def forecast(self) -> Forecast:
+        """What a run would do. Nothing is written."""
+        try:
+            pending, missing, note = self.pending, self.missing, ""
+        except NotDownloadedError as error:
+            pending = {video_id: list(self.kinds) for video_id in self.videos}
+            missing, note = sorted(self.cutoff_seconds.keys() - self.videos.keys()), str(error)
+        rows = {video_id: len(self.cutoff_seconds[video_id]) for video_id in pending}
+        needed = sum(
+            rows[video_id] * self.row_bytes(kind) for video_id, kinds in pending.items() for kind in kinds
+        )
+        return Forecast(
+            len(self.cutoff_seconds),
+            len(rows),
+            sum(rows.values()),
+            missing,
+            needed,
+            self.store.free_bytes(),
+            note,
+        )
+
+    def begin(self) -> None:
+        """Everything that can refuse the call comes before the first write."""
+        if self.cutoff_seconds and len(self.missing) == len(self.cutoff_seconds):
+            raise InputError(
+                f"{self.request.videos} has none of the videos, such as {self.missing[0]}.MP4. Check --videos."
+            )
+        forecast = self.forecast()
+        if forecast.needed_bytes > forecast.free_bytes:
+            raise InputError(f"{self.store.path}: {forecast.disk}. Make room, or choose another --store.")
+        for kind in {kind for kinds in self.pending.values() for kind in kinds}:
+            self.load_models(kind)
+
+        self.store.create()
+        for kind, product in self.products.items():
+            product.create(self.recipes[kind])
+        for video_id in self.pending:
+            self.manifest.mark_unfinished(video_id)
+        self.manifest.save()
+        for video_id in self.cutoff_seconds.keys() - self.pending.keys() - set(self.missing):
+            self._confirm(video_id)
+
+    def process(self, video_id: str) -> str | None:
+        """Store one video, unless another process has done so meanwhile. Returns the error, if it fails."""
+        with self.store.lock(f"{self.command}-{video_id}"):
+            try:
+                if kinds := self._stale_kinds(video_id):
+                    self._store_video(video_id, kinds)
+            except Exception as error:  # one video's failure must not cost the others; the summary names it
+                message = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+                self.manifest.mark_unfinished(video_id, message)
+                return message
+            self.manifest.mark_finished(video_id)
+        return None
+
+    def finish(self) -> Summary:
+        return summarise(self.manifest, self.splits, computed=self.pending)
+
+    def run(self) -> Summary:
+        """All the steps, in the calling process."""
+        self.begin()
+        if self.pending:
+            with ThreadPoolExecutor(self.engine.videos_at_once) as pool, self.tracking() as track:
+                try:
+                    futures = {pool.submit(self.process, video_id): video_id for video_id in self.pending}
+                    for future in as_completed(futures):
+                        track(futures[future], future.result())
+                finally:
+                    pool.shutdown(wait=False, cancel_futures=True)
+        return self.finish()
+
+    @contextlib.contextmanager
+    def tracking(self) -> Iterator[Callable[[str, str | None], None]]:
+        """Yields a function to call as each video ends. An interruption stops the videos that are under way."""
+        rows = {video_id: len(self.cutoff_seconds[video_id]) for video_id in self.pending}
+        with progress_bar(MofNCompleteColumn()) as progress:
+            bar = progress.add_task(self.command, total=sum(rows.values()))
+
+            def track(video_id: str, error: str | None) -> None:
+                progress.advance(bar, rows.pop(video_id))
+                if error or progress.disable:
+                    console.print(f"{video_id} {'failed' if error else 'stored'}, {len(rows)} to go")
+
+            try:
+                yield track
+            except BaseException:
+                self.engine.stopping.set()
+                raise
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        """Splits that earlier runs with the same settings worked on stay part of it."""
+        products = {kind: product.name for kind, product in self.products.items()}
+        name = f"{self.command}-{self.request.config.preset}-{value_digest(products)[:6]}"
+        splits, missing = set(self.splits), set(self.missing)
+        if name in Manifest.names(self.store):
+            with contextlib.suppress(DamageError):
+                earlier = Manifest.load(self.store, name)
+                splits |= set(earlier.splits) & {sample.split for sample in self.table.samples}
+                missing |= set(earlier.missing_videos) - self.cutoff_seconds.keys()
+        return Manifest(
+            self.store,
+            name,
+            f"{self.models}, gap {self.clip.gap_seconds:g} s",
+            products,
+            self.table,
+            sorted(splits),
+            self.clip.gap_seconds,
+            sorted(missing),
+        )
+
+    def _sources(self, kind: str, video_id: str) -> dict[str, Source]:
+        paths = {"video": self.videos[video_id]} | self.detection_files(kind, video_id)
+        return {role: Source.at(path) for role, path in paths.items()}
+
+    def _current_entry(self, kind: str, video_id: str) -> Entry | None:
+        entry = self.products[kind].sound_entry(video_id)
+        if not entry or not entry.record.covers(self.cutoff_seconds[video_id]):
+            return None
+        return (
+            entry
+            if video_id not in self.videos or entry.record.is_from(self._sources(kind, video_id))
+            else None
+        )
+
+    def _stale_kinds(self, video_id: str) -> list[str]:
+        return [kind for kind in self.products if not self._current_entry(kind, video_id)]
+
+    def _confirm(self, video_id: str) -> None:
+        """Bring the notes on a stored video up to date."""
+        with self.store.lock(f"{self.command}-{video_id}"):
+            for kind in self.products if video_id in self.videos else ():
+                if entry := self._current_entry(kind, video_id):
+                    entry.restamp(self._sources(kind, video_id))
+            self.manifest.mark_finished(video_id)
+
+    def _store_video(self, video_id: str, kinds: list[str]) -> None:
+        from naopipe.pipeline.video.index import read_index
+
+        sources = {kind: self._sources(kind, video_id) for kind in kinds}
+        asked = self.cutoff_seconds[video_id]
+        with contextlib.ExitStack() as stack:
+            # Hashing a video takes as long as a good part of the pass, so it runs alongside.
+            hashing = stack.enter_context(ThreadPoolExecutor(1)).submit(
+                lambda: {
+                    kind: {role: each.record() for role, each in sources[kind].items()} for kind in kinds
+                }
+            )
+            index = read_index(self.videos[video_id])
+            rows = {sample_id: cutoff for sample_id, cutoff in asked.items() if index.covers(cutoff)}
+            listed_seconds = self.table.video_seconds.get(video_id, 0)
+            if len(rows) < len(asked) and index.duration_seconds < listed_seconds - _LENGTH_SLACK_SECONDS:
+                raise VideoError(
+                    f"{index.path} lasts {index.duration_seconds:.1f} s, and the data set lists {listed_seconds:.1f} s. "
+                    "Download it again."
+                )
+            writers = {
+                kind: stack.enter_context(self.products[kind].writer(video_id, len(rows))) for kind in kinds
+            }
+            made_with = self.engine.describe(index)
+            if rows:
+                made_with |= self.compute_rows(Work(video_id, index, list(rows.values()), writers))
+            records = hashing.result()
+            if sources != {kind: self._sources(kind, video_id) for kind in kinds}:
+                raise VideoError(f"{index.path} changed while it was read. Run again when it is complete.")
+            for kind, writer in writers.items():
+                writer.publish(
+                    Record(
+                        records[kind],
+                        list(rows),
+                        asked,
+                        *index.size,
+                        len(index.frame_seconds),
+                        index.duration_seconds,
+                        made_with,
+                    )
+                )

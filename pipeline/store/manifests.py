@@ -1,0 +1,151 @@
+"""A job's manifest: the samples that it was asked for and the products that hold them."""
+
+import json
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from naopipe.annotations.files import write_text
+from naopipe.annotations.samples import Reason, Sample, SampleTable, by_video
+from naopipe.pipeline.store.entries import DamageError, Entry
+from naopipe.pipeline.store.root import Product, Store
+
+_FOLDER = "jobs"
+_FILE = "manifest.json"
+
+
+class State(StrEnum):
+    STORED = "stored"
+    FAILED = "failed"
+    MISSING = "missing"
+    PENDING = "pending"
+    DAMAGED = "damaged"
+
+
+# Why a sample that could be observed has no row.
+_REASONS = {
+    State.STORED: Reason.AFTER_VIDEO_END,
+    State.FAILED: Reason.VIDEO_FAILED,
+    State.DAMAGED: Reason.VIDEO_FAILED,
+    State.MISSING: Reason.VIDEO_MISSING,
+    State.PENDING: Reason.VIDEO_PENDING,
+}
+
+
+class Standing(NamedTuple):
+    """How far one video has come."""
+
+    state: State
+    entries: dict[str, Entry]
+    """By kind of product, if it is stored."""
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class Manifest:
+    store: Store
+    name: str
+    description: str
+    """The models and the gap, in words."""
+    products: dict[str, str]
+    """Names by kind."""
+    table: SampleTable
+    splits: list[str]
+    gap_seconds: float
+    missing_videos: list[str]
+
+    @classmethod
+    def load(cls, store: Store, name: str) -> "Manifest":
+        path = store.path / _FOLDER / name / _FILE
+        try:
+            fields = json.loads(path.read_bytes())
+            return cls(store, name, **fields | {"table": SampleTable.from_json(fields["table"])})
+        except (ValueError, KeyError, TypeError):
+            raise DamageError(path, "it cannot be read") from None
+
+    @staticmethod
+    def names(store: Store, prefix: str = "") -> list[str]:
+        return sorted(path.parent.name for path in (store.path / _FOLDER).glob(f"{prefix}*/{_FILE}"))
+
+    def save(self) -> None:
+        fields: dict[str, Any] = {
+            name: getattr(self, name)
+            for name in ("description", "products", "splits", "gap_seconds", "missing_videos")
+        }
+        write_text(self._folder / _FILE, json.dumps(fields | {"table": self.table.to_json()}))
+
+    @cached_property
+    def cutoff_seconds(self) -> dict[str, dict[str, float]]:
+        return observable_cutoffs(self.table, self.splits, self.gap_seconds)
+
+    def mark_unfinished(self, video_id: str, error: str = "") -> None:
+        """Until `mark_finished`, whatever is stored for the video is out of date and is not used."""
+        write_text(self._marker(video_id), error)
+
+    def mark_finished(self, video_id: str) -> None:
+        self._marker(video_id).unlink(missing_ok=True)
+
+    def standings(self, *, verify: bool = False) -> dict[str, Standing]:
+        return {video_id: self._standing(video_id, verify) for video_id in self.cutoff_seconds}
+
+    def locate(self, split: str, standings: dict[str, Standing]) -> dict[Sample, int | Reason]:
+        """For each sample of a split, its row in its video's entries, or the reason why it has none."""
+        rows = {
+            sample_id: row
+            for standing in standings.values()
+            for entry in standing.entries.values()
+            for row, sample_id in enumerate(entry.record.sample_ids)
+        }
+
+        def place(sample: Sample) -> int | Reason:
+            if sample.cutoff_seconds(self.gap_seconds) < 0:
+                return Reason.STARTS_TOO_EARLY
+            return rows.get(sample.id, _REASONS[standings[sample.video_id].state])
+
+        return {sample: place(sample) for sample in self.table.split(split)}
+
+    @property
+    def _folder(self) -> Path:
+        return self.store.path / _FOLDER / self.name
+
+    def _marker(self, video_id: str) -> Path:
+        return self._folder / "unfinished" / f"{video_id}.txt"
+
+    def _standing(self, video_id: str, verify: bool) -> Standing:
+        if video_id in self.missing_videos:
+            return Standing(State.MISSING, {})
+        try:
+            error = self._marker(video_id).read_text()
+        except FileNotFoundError:
+            pass
+        else:
+            return Standing(State.FAILED if error else State.PENDING, {}, error)
+        entries = {}
+        for kind, name in self.products.items():
+            try:
+                entry = Product(self.store, name).entry(video_id)
+                if entry and verify:
+                    entry.verify()
+            except DamageError as damage:
+                return Standing(State.DAMAGED, {}, str(damage))
+            if not entry or not entry.record.covers(self.cutoff_seconds[video_id]):
+                return Standing(State.PENDING, {})
+            entries[kind] = entry
+        return Standing(State.STORED, entries)
+
+
+def observable_cutoffs(
+    table: SampleTable, splits: list[str], gap_seconds: float
+) -> dict[str, dict[str, float]]:
+    """For each video that the splits need, the cut-off of each sample with something to observe, in time order.
+
+    A video brings its samples of every split, so that working on one split never displaces another's rows.
+    """
+    observable = [sample for sample in table.samples if sample.cutoff_seconds(gap_seconds) >= 0]
+    return {
+        video_id: {sample.id: sample.cutoff_seconds(gap_seconds) for sample in samples}
+        for video_id, samples in by_video(observable).items()
+        if any(sample.split in splits for sample in samples)
+    }

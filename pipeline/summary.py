@@ -1,0 +1,82 @@
+"""What jobs report: before a run, after it, and when the store is asked."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rich.filesize import decimal
+
+from naopipe.pipeline.store.manifests import Manifest, State
+from naopipe.pipeline.store.root import Store
+
+
+@dataclass(frozen=True)
+class Forecast:
+    videos: int
+    pending_videos: int
+    pending_samples: int
+    missing: list[str]
+    needed_bytes: int
+    free_bytes: int
+    note: str
+
+    @property
+    def disk(self) -> str:
+        return f"{decimal(self.needed_bytes)} of disk needed, {decimal(self.free_bytes)} free"
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Every video that the splits need is in one of the five collections, and every sample in one count."""
+
+    name: str
+    description: str
+    stored: list[str]
+    failed: dict[str, str]
+    damaged: dict[str, str]
+    missing: list[str]
+    pending: list[str]
+    samples: dict[str, dict[str, int]]
+    """By split, how many are `stored` and how many are not for each reason."""
+    bytes: int
+    computed: list[str] = field(default_factory=list)
+    """The videos that this run stored."""
+
+
+def summarise(
+    manifest: Manifest, splits: Collection[str], *, computed: Collection[str] = (), verify: bool = False
+) -> Summary:
+    needed = {sample.video_id for sample in manifest.table.samples if sample.split in splits}
+    standings = {
+        video_id: each for video_id, each in manifest.standings(verify=verify).items() if video_id in needed
+    }
+
+    def having(state: State) -> dict[str, str]:
+        return {video_id: each.message for video_id, each in standings.items() if each.state == state}
+
+    def count(split: str) -> dict[str, int]:
+        places = manifest.locate(split, standings).values()
+        return dict(Counter("stored" if isinstance(place, int) else place.value for place in places))
+
+    entries = [entry for standing in standings.values() for entry in standing.entries.values()]
+    return Summary(
+        name=manifest.name,
+        description=manifest.description,
+        stored=list(having(State.STORED)),
+        failed=having(State.FAILED),
+        damaged=having(State.DAMAGED),
+        missing=list(having(State.MISSING)),
+        pending=list(having(State.PENDING)),
+        samples={split: count(split) for split in splits},
+        bytes=sum(file["bytes"] for entry in entries for file in entry.files.values()),
+        computed=[video_id for video_id in having(State.STORED) if video_id in computed],
+    )
+
+
+def read_status(path: Path, *, verify: bool = False) -> list[Summary]:
+    """A summary of each job in a store. `verify` also checks every stored byte against its checksum."""
+    store = Store(path)
+    store.require()
+    manifests = [Manifest.load(store, name) for name in Manifest.names(store)]
+    return [summarise(manifest, manifest.splits, verify=verify) for manifest in manifests]
