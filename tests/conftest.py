@@ -2,7 +2,10 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
+
+from tests.weights import faster_rcnn_tensors
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -13,3 +16,10 @@ def real_data():
     if not os.environ.get("NAOPIPE_TEST_DATA"):
         pytest.skip("NAOPIPE_TEST_DATA does not name a folder of real footage and labels")
     return Path(os.environ["NAOPIPE_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def faster_rcnn_path(tmp_path_factory):
+    path = tmp_path_factory.mktemp("weights") / "r50.pth"
+    torch.save({"model": faster_rcnn_tensors(), "iteration": 9}, path)
+    return path

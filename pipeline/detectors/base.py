@@ -1,18 +1,24 @@
 """The interface that every detector fills.
 
-Results are padded to a fixed count per frame, so that a batch needs no loop and no wait for the device.
+Results are padded to a fixed count per frame, so that a batch needs no loop.
 """
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import ClassVar
+from typing import ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from naopipe.pipeline.video.frames import Frames
+from naopipe.pipeline.video.frames import Frames, resize
+
+MAX_DETECTIONS = 100
+_CROP_SIDE = 448
+_CROP_BORDER = 114  # grey
 
 
 class Contact(IntEnum):
@@ -55,10 +61,44 @@ class Detections:
     """int64, N x K, in the detector's own numbering from 0."""
     hands: Hands | None = None
 
+    @classmethod
+    def best_of(
+        cls, boxes_xyxy: Tensor, scores: Tensor, classes: Tensor, count: int = MAX_DETECTIONS
+    ) -> Self:
+        """Exactly `count` per frame, out of any number in any order. A score of 0 rules one out."""
+        room = max(0, count - scores.shape[1])
+        scores, order = functional.pad(scores, (0, room)).sort(dim=1, descending=True, stable=True)
+        scores, order = scores[:, :count], order[:, :count]
+        boxes_xyxy = take(functional.pad(boxes_xyxy, (0, 0, 0, room)), order)
+        classes = take(functional.pad(classes, (0, room)), order)
+        return cls(boxes_xyxy.where(scores[..., None] > 0, 0), scores, classes.where(scores > 0, -1))
 
-@dataclass(frozen=True)
-class VideoFacts:
-    """What stored detections must agree with."""
+    @classmethod
+    def from_rows(cls, frames: Sequence[Tensor]) -> Self:
+        """From a table for each frame, whose columns are x1, y1, x2, y2, score and class."""
+        rows = torch.nn.utils.rnn.pad_sequence([table.float() for table in frames], batch_first=True)
+        return cls.best_of(
+            rows[..., :4], rows[..., 4], rows[..., 5].long(), max(rows.shape[1], MAX_DETECTIONS)
+        )
+
+    def top(self, count: int) -> "Detections":
+        return Detections.best_of(self.boxes_xyxy, self.scores, self.classes, count)
+
+    def as_columns(self) -> dict[str, Tensor]:
+        """Under the names of the store's arrays."""
+        return {"boxes_xyxy": self.boxes_xyxy, "scores": self.scores, "classes": self.classes.int()}
+
+    def with_hands(self, hands: Hands) -> Self:
+        return dataclasses.replace(self, hands=hands)
+
+
+def take(values: Tensor, positions: Tensor) -> Tensor:
+    """From N x K x ... values, those at N x M positions: N x M x ..."""
+    return values[torch.arange(len(values), device=values.device)[:, None], positions]
+
+
+class VideoFacts(NamedTuple):
+    """What a file of precomputed detections must agree with."""
 
     video_id: str
     duration_seconds: float
@@ -71,17 +111,27 @@ class Detector(ABC):
     """None where the weights do not say."""
     hand_method: ClassVar[str | None] = None
     """How `Detections.hands` is found, as the label files record it; None if it is not."""
+    usual_threshold: ClassVar[float] = 0.05
+    """The score above which its authors count a detection."""
 
     @abstractmethod
     def detect(self, frames: Frames) -> Detections:
-        """Takes whole frames of one size on the detector's device. Results may be on any device."""
+        """Takes whole frames on the detector's device. The results may be on any device."""
 
     def for_video(self, video: VideoFacts) -> "Detector":
-        """The detector to use on one video's frames. Raises `VideoError` if it has none for that video."""
+        """The detector for one video's frames. Raises `VideoError` if there is none."""
         return self
 
-    def detect_within(self, frame: Frames, box_xyxy: Tensor) -> Detections:
-        """What the detector sees in one box of a single frame. Only scores and classes are meaningful."""
-        x1, y1 = box_xyxy[:2].floor().clamp(min=0).to(torch.int64).tolist()
-        x2, y2 = box_xyxy[2:].ceil().to(torch.int64).tolist()
-        return self.detect(Frames(frame.pixels[:, :, y1:y2, x1:x2], frame.seconds))
+    def detect_within(self, frames: Frames, boxes_xyxy: Tensor) -> Detections:
+        """What the detector sees in one box of each frame. Only scores and classes have a meaning.
+
+        Each crop is fitted into a grey square, so that crops of any shape make one batch.
+        """
+        squares = frames.pixels.new_full((len(frames), 3, _CROP_SIDE, _CROP_SIDE), _CROP_BORDER)
+        for square, pixels, (x1, y1, x2, y2) in zip(squares, frames.pixels, boxes_xyxy.tolist(), strict=True):
+            crop = pixels[None, :, max(0, int(y1)) : int(y2) + 1, max(0, int(x1)) : int(x2) + 1]
+            if crop.numel():
+                height, width = (max(1, side * _CROP_SIDE // max(crop.shape[2:])) for side in crop.shape[2:])
+                top, left = (_CROP_SIDE - height) // 2, (_CROP_SIDE - width) // 2
+                square[:, top : top + height, left : left + width] = resize(crop, (height, width))[0]
+        return self.detect(Frames(squares, frames.seconds))

@@ -1,0 +1,141 @@
+"""Detectors from the Hugging Face hub: the DETR family with its own classes, and OWL with any nouns."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor, nn
+from torchvision.ops import box_convert
+
+from naopipe.annotations.errors import InputError
+from naopipe.annotations.nouns import spoken
+from naopipe.pipeline.detectors import boxes, nms
+from naopipe.pipeline.detectors.base import Detections, Detector, Hands, take
+from naopipe.pipeline.detectors.hands import match_by_overlap
+from naopipe.pipeline.hardware import Hardware
+from naopipe.pipeline.video.frames import Frames
+
+_HAND = "hand"
+_CANDIDATES = 400  # pairs of box and noun that enter NMS
+_HAND_CANDIDATES = 20
+_NMS_IOU = 0.5
+_HAND_NMS_IOU = 0.3
+
+
+class ClosedSetDetector(Detector):
+    """Any model that transformers opens for object detection, with its own pre- and post-processing."""
+
+    def __init__(self, folder: Path, hardware: Hardware, short_side: int | None) -> None:
+        self._hardware = hardware
+        self._model, self._processor = _load(transformers.AutoModelForObjectDetection, folder, hardware)
+        names = self._model.config.id2label
+        self.class_names = [names[number] for number in range(len(names))]
+        self.class_count = len(names)
+        self._options: dict[str, Any] = {}
+        if short_side:
+            self._options["size"] = {"shortest_edge": short_side, "longest_edge": short_side * 2}
+
+    @torch.inference_mode()
+    def detect(self, frames: Frames) -> Detections:
+        inputs = self._processor(
+            frames.pixels, return_tensors="pt", input_data_format="channels_first", **self._options
+        )
+        with self._hardware.autocast():
+            outputs = self._model(**inputs.to(self._hardware.device))
+        outputs.logits, outputs.pred_boxes = outputs.logits.float().cpu(), outputs.pred_boxes.float().cpu()
+        results = self._processor.post_process_object_detection(
+            outputs, threshold=self.usual_threshold, target_sizes=[frames.size] * len(frames)
+        )
+        return Detections.from_rows(
+            [
+                torch.column_stack(
+                    (boxes.clip(found["boxes"], *frames.size), found["scores"], found["labels"])
+                )
+                for found in results
+            ]
+        )
+
+
+class OpenVocabularyDetector(Detector):
+    """OWL-ViT or OWLv2. The nouns are embedded once, and every frame is scored against all of them."""
+
+    hand_method = "open_vocabulary_hand"
+    usual_threshold = 0.1
+
+    def __init__(self, folder: Path, hardware: Hardware, nouns: Sequence[str]) -> None:
+        self._hardware = hardware
+        self._model, self._processor = _load(
+            transformers.AutoModelForZeroShotObjectDetection, folder, hardware
+        )
+        self.class_names, self.class_count = list(nouns), len(nouns)
+        self._pads_to_square = self._model.config.model_type == "owlv2"
+        tokens = transformers.AutoTokenizer.from_pretrained(folder)(
+            [f"a photo of a {spoken(noun)}" for noun in (*nouns, _HAND)],
+            padding=True,
+            truncation=True,
+            max_length=self._model.config.text_config.max_position_embeddings,
+            return_tensors="pt",
+        )
+        text_and_vision = getattr(self._model, self._model.config.model_type)
+        with torch.inference_mode():
+            self._queries = text_and_vision.get_text_features(**tokens.to(hardware.device)).pooler_output
+
+    @torch.inference_mode()
+    def detect(self, frames: Frames) -> Detections:
+        boxes_xyxy, scores = self._score_patches(frames)
+        objects = _best_pairs(boxes_xyxy, scores[..., :-1], _CANDIDATES, _NMS_IOU)
+        hands = _best_pairs(boxes_xyxy, scores[..., -1:], _HAND_CANDIDATES, _HAND_NMS_IOU).top(2)
+        held = match_by_overlap(hands, objects, frames.size[0] * frames.size[1])
+        return objects.with_hands(Hands(hands.boxes_xyxy, hands.scores, held))
+
+    def _score_patches(self, frames: Frames) -> tuple[Tensor, Tensor]:
+        """Each patch's box, N x P x 4, and its score for each noun and then the hand, N x P x (C + 1)."""
+        inputs = self._processor(frames.pixels, return_tensors="pt", input_data_format="channels_first")
+        with self._hardware.autocast():
+            feature_map = self._model.image_embedder(inputs["pixel_values"])[0].float()
+        patches = feature_map.flatten(1, 2)
+        logits = self._model.class_predictor(patches, self._queries[None])[0]
+        relative = box_convert(self._model.box_predictor(patches, feature_map), "cxcywh", "xyxy")
+        extent = (max(frames.size),) * 2 if self._pads_to_square else frames.size
+        boxes_xyxy = boxes.clip(boxes.scale(relative, *extent), *frames.size)
+        return boxes_xyxy, logits.sigmoid() * boxes.has_area(boxes_xyxy)[..., None]
+
+
+def _best_pairs(boxes_xyxy: Tensor, scores: Tensor, candidates: int, nms_iou: float) -> Detections:
+    """The best pairs of box and class. A box can stand under several classes."""
+    best, pairs = scores.flatten(1).topk(min(candidates, scores[0].numel()))
+    classes, chosen = pairs % scores.shape[2], take(boxes_xyxy, pairs // scores.shape[2])
+    return Detections.best_of(chosen, best * nms.survivors(chosen, best > 0, nms_iou, classes), classes)
+
+
+def _load(auto_class: Any, folder: Path, hardware: Hardware) -> tuple[Any, Any]:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        model, report = auto_class.from_pretrained(
+            folder,
+            dtype=torch.float32,
+            use_safetensors=True,
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
+        processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+    except Exception as error:  # transformers raises many kinds for a folder that it cannot use
+        raise InputError(
+            f"{folder} does not load as a detector: {str(error).strip().splitlines()[0]} "
+            "hf: takes the DETR family, OWL-ViT and OWLv2."
+        ) from None
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(f"{folder} lacks {len(missing)} tensors, such as {missing[0]}. Download it again.")
+    for name, module in model.named_children():
+        if "bbox" in name:
+            _keep_in_float32(module, hardware)
+    return model.to(hardware.device).eval(), processor
+
+
+def _keep_in_float32(head: nn.Module, hardware: Hardware) -> None:
+    """bfloat16 would round a box's corners to several pixels."""
+    forward = torch.autocast(hardware.device.type, enabled=False)(head.forward)
+    head.forward = lambda features: forward(features.float())  # type: ignore[method-assign]

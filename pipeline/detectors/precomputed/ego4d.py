@@ -1,0 +1,62 @@
+"""Ego4D's `object_detections.json`: the annotated frames of all videos, under `<video>_<frame, 7 digits>`."""
+
+import functools
+import json
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from naopipe.annotations.errors import VideoError
+from naopipe.pipeline.detectors import boxes
+from naopipe.pipeline.detectors.base import Detections, VideoFacts
+from naopipe.pipeline.detectors.precomputed.base import StoredDetections
+from naopipe.pipeline.detectors.precomputed.clocks import SLACK_SECONDS, entries_at
+from naopipe.pipeline.video.frames import Frames
+
+_RATE = 30
+_UID = re.compile(r"(.+)_(\d{7})")
+
+
+class Ego4dFile(StoredDetections):
+    """A frame that the file does not list has no detections."""
+
+    def __init__(self, path: Path, video: VideoFacts) -> None:
+        by_video, self.class_count = _read(path, path.stat().st_ctime_ns)
+        self._tables = by_video.get(video.video_id, {})
+        if not self._tables:
+            raise VideoError(
+                f"{path} has no uid {video.video_id}_<frame>. Choose a detector that runs on the frames."
+            )
+        if (last := max(self._tables)) / _RATE > video.duration_seconds + SLACK_SECONDS:
+            raise VideoError(
+                f"{path} lists frame {last} of {video.video_id}, which lasts {video.duration_seconds:.2f} s. "
+                "Use the full-scale video that the file was made for, not a clip."
+            )
+
+    def detect(self, frames: Frames) -> Detections:
+        found = Detections.from_rows(
+            [self._tables.get(entry, torch.empty(0, 6)) for entry in entries_at(frames, _RATE)]
+        )
+        return Detections(boxes.clip(found.boxes_xyxy, *frames.size), found.scores, found.classes)
+
+
+@functools.lru_cache(maxsize=1)
+def _read(path: Path, _version: int) -> tuple[dict[str, dict[int, Tensor]], int]:
+    """Tables by video and frame, and the number of classes that the file shows."""
+    by_video: dict[str, dict[int, Tensor]] = defaultdict(dict)
+    class_count, uid = 1, None
+    try:
+        for uid, objects in json.loads(path.read_bytes()).items():
+            rows = [(*each["box"], each["score"], each["noun_category_id"]) for each in objects]
+            class_count = max([class_count, *(row[5] + 1 for row in rows)])
+            video_id, frame = _UID.findall(uid)[0]
+            by_video[video_id.upper()][int(frame)] = torch.tensor(rows).view(len(rows), 6)
+    except (ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
+        raise VideoError(
+            f"{path} cannot be read{f' at {uid!r}' if uid else ''}: {error!r}. It must map <video>_<frame, 7 digits> "
+            "to a list of objects with box, score and noun_category_id."
+        ) from None
+    return by_video, class_count

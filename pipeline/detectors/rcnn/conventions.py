@@ -1,0 +1,160 @@
+"""Where detectron2, Detectron1 and 100DOH differ: resizing, anchors and box arithmetic."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional
+
+from naopipe.pipeline.detectors import boxes, nms
+from naopipe.pipeline.video.frames import resize
+
+_ASPECT_RATIOS = (0.5, 1.0, 2.0)
+_CAFFE_MEAN = (102.9801, 115.9465, 122.7717)
+
+
+@dataclass(frozen=True)
+class Convention:
+    caffe: bool
+    """Caffe's ways: a box includes its last pixel, anchors are rounded, RoIAlign is not aligned, and frames
+    are resized as floats by OpenCV. Otherwise detectron2's, which resizes bytes with Pillow."""
+    mean_bgr: tuple[float, float, float]
+    short_side: int
+    long_side: int
+    pad_to: int
+    roi_samples: int
+    """Along each side of a bin; 0 takes one for each cell that it covers."""
+    far_corner_shift: float
+    max_log_growth: float
+    final_nms_iou: float
+
+    @property
+    def last_pixel(self) -> int:
+        """What a box's width has over x2 - x1."""
+        return int(self.caffe)
+
+    def scale_for(self, size: tuple[int, int]) -> float:
+        scale = self.short_side / min(size)
+        long_side = round(scale * max(size)) if self.caffe else scale * max(size)
+        return self.long_side / max(size) if long_side > self.long_side else scale
+
+    def resized_size(self, size: tuple[int, int]) -> tuple[int, int]:
+        scale = self.scale_for(size)
+        height, width = (
+            max(1, round(side * scale) if self.caffe else int(side * scale + 0.5)) for side in size
+        )
+        return height, width
+
+    def prepare(self, pixels: Tensor, dtype: torch.dtype) -> Tensor:
+        """RGB bytes to the network's input: resized, less the mean, padded, channels-last. Still RGB."""
+        size = (pixels.shape[2], pixels.shape[3])
+        height, width = self.resized_size(size)
+        if self.caffe:
+            pixels = _resize_as_opencv(pixels, (height, width), self.scale_for(size))
+        elif dtype == torch.float32:
+            pixels = _resize_with_pillow(pixels, (height, width))
+        else:  # within one grey level of Pillow, which half precision blurs anyway
+            pixels = resize(pixels, (height, width))
+        mean = torch.tensor(self.mean_bgr[::-1]).to(pixels.device, non_blocking=True).view(3, 1, 1)
+        padded = functional.pad(
+            (pixels - mean).to(dtype), (0, -width % self.pad_to, 0, -height % self.pad_to)
+        )
+        return padded.contiguous(memory_format=torch.channels_last)
+
+    def cell_anchors(self, stride: int, sides: tuple[int, ...]) -> Tensor:
+        """The anchors of cell (0, 0), by aspect ratio and then by side."""
+        anchors = []
+        for ratio in _ASPECT_RATIOS:
+            for side in sides:
+                if self.caffe:
+                    cell_width = round(stride / math.sqrt(ratio))
+                    width, height = (
+                        cell_width * side / stride - 1,
+                        round(cell_width * ratio) * side / stride - 1,
+                    )
+                else:
+                    width, height = side / math.sqrt(ratio), side * math.sqrt(ratio)
+                centre = (stride - 1) / 2 if self.caffe else 0
+                anchors.append(
+                    [centre - width / 2, centre - height / 2, centre + width / 2, centre + height / 2]
+                )
+        return torch.tensor(anchors)
+
+    def decode(self, references: Tensor, deltas: Tensor) -> Tensor:
+        """Move and stretch boxes by (dx, dy, dw, dh)."""
+        sizes = references[..., 2:] - references[..., :2] + self.last_pixel
+        centres = deltas[..., :2] * sizes + (references[..., :2] + sizes / 2)
+        halves = deltas[..., 2:].clamp(max=self.max_log_growth).exp() * sizes / 2
+        return torch.cat((centres - halves, centres + halves + self.far_corner_shift), -1)
+
+    def clip(self, boxes_xyxy: Tensor, size: tuple[int, ...]) -> Tensor:
+        return boxes.clip(boxes_xyxy, size[0] - self.last_pixel, size[1] - self.last_pixel)
+
+    def with_last_pixel(self, boxes_xyxy: Tensor) -> Tensor:
+        """The boxes as plain area formulas need them."""
+        return torch.cat((boxes_xyxy[..., :2], boxes_xyxy[..., 2:] + 1), -1) if self.caffe else boxes_xyxy
+
+    def survivors(
+        self, boxes_xyxy: Tensor, valid: Tensor, iou: float, classes: Tensor | None = None
+    ) -> Tensor:
+        at_equality_too = 1e-7 if self.caffe else 0
+        return nms.survivors(self.with_last_pixel(boxes_xyxy), valid, iou - at_equality_too, classes)
+
+
+DETECTRON2 = Convention(
+    caffe=False,
+    mean_bgr=(103.530, 116.280, 123.675),
+    short_side=800,
+    long_side=1333,
+    pad_to=32,
+    roi_samples=0,
+    far_corner_shift=0,
+    max_log_growth=math.log(1000 / 16),
+    final_nms_iou=0.5,
+)
+DETECTRON1 = dataclasses.replace(
+    DETECTRON2, caffe=True, mean_bgr=_CAFFE_MEAN, roi_samples=2, far_corner_shift=-1
+)
+HAND_OBJECT = Convention(
+    caffe=True,
+    mean_bgr=_CAFFE_MEAN,
+    short_side=600,
+    long_side=1000,
+    pad_to=1,
+    roi_samples=0,
+    far_corner_shift=0,
+    max_log_growth=math.inf,
+    final_nms_iou=0.3,
+)
+
+
+def at_short_side(convention: Convention, short_side: int | None) -> Convention:
+    if short_side is None:
+        return convention
+    long_side = round(convention.long_side * short_side / convention.short_side)
+    return dataclasses.replace(convention, short_side=short_side, long_side=long_side)
+
+
+def _resize_with_pillow(pixels: Tensor, size: tuple[int, int]) -> Tensor:
+    images = (Image.fromarray(frame) for frame in pixels.permute(0, 2, 3, 1).cpu().numpy())
+    resized = np.stack([image.resize(size[::-1], Image.Resampling.BILINEAR) for image in images])
+    return torch.from_numpy(resized).to(pixels.device).permute(0, 3, 1, 2)
+
+
+def _resize_as_opencv(pixels: Tensor, size: tuple[int, int], scale: float) -> Tensor:
+    """Linear, without antialiasing, and with one scale for both axes even though the size is rounded."""
+    pixels = pixels.permute(0, 2, 3, 1)
+    for axis, length in enumerate(size, start=1):
+        last = pixels.shape[axis] - 1
+        places = (
+            (torch.arange(length, dtype=torch.float64, device=pixels.device) + 0.5) / scale - 0.5
+        ).clamp(0, last)
+        before = places.long()
+        weights = (places - before).float().view(-1, *[1] * (3 - axis))
+        neighbours = (pixels.index_select(axis, at).float() for at in (before, (before + 1).clamp(max=last)))
+        pixels = torch.lerp(next(neighbours), next(neighbours), weights)
+    return pixels.permute(0, 3, 1, 2)

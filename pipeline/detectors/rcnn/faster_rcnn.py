@@ -1,0 +1,112 @@
+"""Faster R-CNN with a ResNet and a feature pyramid, from detectron2's and Detectron1's checkpoints."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from naopipe.pipeline.checkpoints import load_tensors
+from naopipe.pipeline.detectors import boxes
+from naopipe.pipeline.detectors.base import Detections, Detector
+from naopipe.pipeline.detectors.coco import coco_names
+from naopipe.pipeline.detectors.rcnn import names, regions
+from naopipe.pipeline.detectors.rcnn.conventions import DETECTRON1, DETECTRON2, at_short_side
+from naopipe.pipeline.detectors.rcnn.layers import Checkpoint
+from naopipe.pipeline.detectors.rcnn.proposals import Level, Proposer
+from naopipe.pipeline.detectors.rcnn.resnet import Stage, Stem, find_depth
+from naopipe.pipeline.hardware import Hardware, require_finite
+from naopipe.pipeline.video.frames import Frames
+
+_STAGES = (2, 3, 4, 5)
+_LEVELS = [Level(stride, (8 * stride,)) for stride in (4, 8, 16, 32, 64)]
+_CHANNELS = 256
+_HIDDEN = 1024
+_PROPOSALS = 1000
+
+
+class FasterRcnn(Detector):
+    def __init__(self, path: Path, hardware: Hardware, short_side: int | None = None) -> None:
+        tensors = load_tensors(path)
+        is_caffe = names.is_detectron1(tensors)
+        tensors = names.from_detectron1(tensors) if is_caffe else names.from_detectron2(tensors)
+        self._convention = at_short_side(DETECTRON1 if is_caffe else DETECTRON2, short_side)
+        self._hardware = hardware
+        self.class_count = max(1, tensors.get(f"{names.CLASSIFIER}.bias", torch.empty(0)).numel() - 1)
+        self.class_names = coco_names() if self.class_count == len(coco_names()) else None
+
+        checkpoint = Checkpoint(path, tensors, hardware)
+        depth = find_depth(checkpoint)
+        self._pyramid = _Pyramid(checkpoint, depth)
+        self._propose = Proposer(checkpoint, self._convention, _LEVELS, (_CHANNELS, _CHANNELS))
+        self._hidden_layers = [
+            checkpoint.linear("roi_heads.box_head.fc1", _HIDDEN, _CHANNELS * regions.BINS**2, exact=False),
+            checkpoint.linear("roi_heads.box_head.fc2", _HIDDEN, _HIDDEN, exact=False),
+        ]
+        self._classify = checkpoint.linear(names.CLASSIFIER, self.class_count + 1, _HIDDEN)
+        self._regress = checkpoint.linear(names.REGRESSOR, 4 * self.class_count, _HIDDEN)
+        checkpoint.finish(
+            f"a ResNet-{depth} FPN Faster R-CNN (other models run as detectron2:CONFIG,WEIGHTS)"
+        )
+
+    @torch.inference_mode()
+    def detect(self, frames: Frames) -> Detections:
+        convention = self._convention
+        images = convention.prepare(frames.pixels, self._hardware.dtype)
+        resized = convention.resized_size(frames.size)
+        maps = self._pyramid(images)
+        proposals, real = self._propose(
+            maps,
+            images.shape[2:] if convention.caffe else resized,
+            per_level=_PROPOSALS,
+            count=_PROPOSALS,
+            drop_empty=True,
+        )
+        features = regions.pool_pyramid(maps[:-1], proposals, convention).view(*real.shape, -1)
+        for layer in self._hidden_layers:
+            features = layer(features).relu_()
+        require_finite(features)
+        scores = self._classify(features).softmax(-1)[..., :-1] * real[..., None]
+        deltas = self._regress(features).unflatten(-1, (-1, 4))
+
+        # Detectron1 returns to the frame's pixels before it decodes the boxes, and detectron2 after the NMS.
+        if convention.caffe:
+            proposals, resized = proposals / convention.scale_for(frames.size), frames.size
+        found, _ = regions.choose(
+            scores,
+            proposals,
+            deltas,
+            self.usual_threshold,
+            convention,
+            lambda box: convention.clip(box, resized),
+        )
+        if convention.caffe:
+            return found
+        scaled = boxes.scale(found.boxes_xyxy, frames.size[0] / resized[0], frames.size[1] / resized[1])
+        placed = boxes.clip(scaled, *frames.size)
+        return Detections.best_of(placed, found.scores * boxes.has_area(placed), found.classes)
+
+
+class _Pyramid:
+    def __init__(self, checkpoint: Checkpoint, depth: int) -> None:
+        self._stem = Stem(checkpoint)
+        self._stages = [Stage(checkpoint, stage, depth) for stage in _STAGES]
+        self._laterals, self._outputs = [], []
+        for stage in _STAGES:
+            lateral = checkpoint.weight_and_bias(
+                f"backbone.fpn_lateral{stage}", _CHANNELS, 64 * 2**stage, 1, 1
+            )
+            output = checkpoint.weight_and_bias(f"backbone.fpn_output{stage}", _CHANNELS, _CHANNELS, 3, 3)
+            self._laterals.append(checkpoint.convolution(*lateral))
+            self._outputs.append(checkpoint.convolution(*output))
+
+    def __call__(self, images: Tensor) -> list[Tensor]:
+        """Maps of 256 channels at strides 4, 8, 16, 32 and 64."""
+        maps, merged = self._stem(images), []
+        for stage, lateral in zip(self._stages, self._laterals, strict=True):
+            maps = stage(maps)
+            merged.append(lateral(maps))
+        for finer, coarser in zip(merged[-2::-1], merged[:0:-1], strict=True):
+            finer += functional.interpolate(coarser, scale_factor=2)
+        levels = [output(maps) for output, maps in zip(self._outputs, merged, strict=True)]
+        return [*levels, levels[-1][..., ::2, ::2].contiguous(memory_format=torch.channels_last)]

@@ -1,0 +1,87 @@
+"""Layers for inference, each built straight from a checkpoint's tensors."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from naopipe.pipeline.checkpoints import require_shapes
+from naopipe.pipeline.hardware import Hardware
+
+NORM_EPSILON = 1e-5
+NORM_PARTS = ("weight", "bias", "running_mean", "running_var")
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """Padded to keep the size at stride 1. A frozen batch norm is folded into its weight and bias."""
+
+    weight: Tensor
+    bias: Tensor
+    stride: int
+
+    def __call__(self, maps: Tensor) -> Tensor:
+        return functional.conv2d(maps, self.weight, self.bias, self.stride, self.weight.shape[2] // 2)
+
+    def rectified(self, maps: Tensor, shortcut: Tensor | None = None) -> Tensor:
+        """relu(convolution + shortcut). cuDNN does it in one kernel, which halves the trunk's memory traffic."""
+        if maps.is_cuda and maps.dtype == torch.float16:
+            geometry = ([self.stride] * 2, [self.weight.shape[2] // 2] * 2, [1, 1], 1)
+            if shortcut is None:
+                return torch.cudnn_convolution_relu(maps, self.weight, self.bias, *geometry)
+            return torch.cudnn_convolution_add_relu(maps, self.weight, shortcut, 1, self.bias, *geometry)
+        return (self(maps) if shortcut is None else self(maps).add_(shortcut)).relu_()
+
+
+@dataclass(frozen=True)
+class Linear:
+    weight: Tensor
+    bias: Tensor
+
+    def __call__(self, features: Tensor) -> Tensor:
+        return functional.linear(features.to(self.weight.dtype), self.weight, self.bias)
+
+
+class Checkpoint:
+    """Hands out tensors as layers, and remembers what was asked for so that `finish` can compare."""
+
+    def __init__(self, path: Path, tensors: Mapping[str, Tensor], hardware: Hardware) -> None:
+        self._path, self._tensors, self._hardware = path, tensors, hardware
+        self._asked: dict[str, Tensor] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._tensors
+
+    def tensor(self, name: str, *shape: int) -> Tensor:
+        """One that is absent or misshapen is stood in for until `finish` reports all of them together."""
+        self._asked[name] = stand_in = torch.ones(()).expand(shape)
+        found = self._tensors.get(name, stand_in)
+        return found.float() if found.shape == shape else stand_in
+
+    def weight_and_bias(self, name: str, *shape: int) -> tuple[Tensor, Tensor]:
+        return self.tensor(f"{name}.weight", *shape), self.tensor(f"{name}.bias", shape[0])
+
+    def folded(self, name: str, *shape: int) -> tuple[Tensor, Tensor]:
+        """The weight and bias of a convolution together with the batch norm after it."""
+        gain, shift, mean, variance = (self.tensor(f"{name}.norm.{part}", shape[0]) for part in NORM_PARTS)
+        gain = gain * (variance + NORM_EPSILON).rsqrt()
+        return self.tensor(f"{name}.weight", *shape) * gain.view(-1, 1, 1, 1), shift - mean * gain
+
+    def convolution(self, weight: Tensor, bias: Tensor, stride: int = 1) -> Convolution:
+        device, dtype = self._hardware.device, self._hardware.dtype
+        return Convolution(
+            weight.to(device, dtype, memory_format=torch.channels_last), bias.to(device, dtype), stride
+        )
+
+    def linear(self, name: str, outputs: int, inputs: int, *, exact: bool = True) -> Linear:
+        """`exact` keeps it in float32, as the layers that give scores and boxes need."""
+        dtype = torch.float32 if exact else self._hardware.dtype
+        return Linear(
+            *(part.to(self._hardware.device, dtype) for part in self.weight_and_bias(name, outputs, inputs))
+        )
+
+    def finish(self, model: str) -> None:
+        require_shapes(self._path, self._tensors, self._asked, model)
