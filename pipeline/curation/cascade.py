@@ -1,0 +1,69 @@
+"""The paper's cascade, on cached detections: the noun's own box, else the held object if it can be the noun."""
+
+from dataclasses import dataclass, fields
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from naopipe.annotations.samples import Reason
+from naopipe.pipeline.settings import CurationSettings
+from naopipe.pipeline.store.entries import Entry
+
+HELD_OBJECTS = 2
+CROP_CLASSES = 3
+NOUN_MATCH = "noun_match"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One video's cached rows. Detections and crop classes are best first; a score of 0 is padding."""
+
+    frame_seconds: NDArray[np.float64]
+    frame_index: NDArray[np.intp]
+    boxes_xyxy: NDArray[np.float32]
+    scores: NDArray[np.float32]
+    classes: NDArray[np.int32]
+    held_boxes_xyxy: NDArray[np.float32]
+    held_scores: NDArray[np.float32]
+    crop_classes: NDArray[np.int32]
+    crop_scores: NDArray[np.float32]
+
+    @classmethod
+    def read(cls, entry: Entry) -> Self:
+        return cls(*(entry.read(each.name) for each in fields(cls)))
+
+
+class Box(NamedTuple):
+    corners_xyxy: tuple[float, ...]
+    score: float
+    source: str
+
+
+def find_box(
+    evidence: Evidence, row: int, is_noun: NDArray[np.bool_], hand_method: str, settings: CurationSettings
+) -> Box | Reason:
+    """`is_noun` marks the detector's classes that mean the action's noun. Its last entry, for padding, is False."""
+    if not is_noun.any():
+        return Reason.NOUN_UNKNOWN_TO_DETECTOR
+    boxes, scores = evidence.boxes_xyxy[row], evidence.scores[row]
+    matches = is_noun[evidence.classes[row]] & (scores > settings.noun_threshold) & _is_usable(boxes)
+    if matches.any():
+        return _box(boxes[matches.argmax()], scores[matches.argmax()], NOUN_MATCH)
+
+    boxes = evidence.held_boxes_xyxy[row]
+    held = (evidence.held_scores[row] > settings.hand_threshold) & _is_usable(boxes)
+    if not held.any():
+        return Reason.NO_HELD_OBJECT
+    scores = (evidence.crop_scores[row] * is_noun[evidence.crop_classes[row]]).max(1) * held
+    if scores.max() > settings.crop_threshold:
+        return _box(boxes[scores.argmax()], scores.max(), hand_method)
+    return Reason.HELD_OBJECT_DIFFERS
+
+
+def _is_usable(boxes: NDArray[np.float32]) -> NDArray[np.bool_]:
+    return (boxes[:, 2] - boxes[:, 0] >= 1) & (boxes[:, 3] - boxes[:, 1] >= 1)
+
+
+def _box(corners: NDArray[np.float32], score: float, source: str) -> Box:
+    return Box(tuple(round(corner, 2) for corner in corners.tolist()), round(float(score), 4), source)

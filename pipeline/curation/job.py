@@ -1,0 +1,159 @@
+"""Curation: cache the evidence on each action's last observed frame, then write the label files."""
+
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from naopipe.annotations.errors import InputError, VideoError
+from naopipe.pipeline.curation.cascade import CROP_CLASSES, HELD_OBJECTS
+from naopipe.pipeline.curation.classes import ClassMap, map_classes
+from naopipe.pipeline.curation.labels import LabelFile, Labeller
+from naopipe.pipeline.detectors.specs import DetectorSource, find_hand_object_files
+from naopipe.pipeline.job import Job, Request, Work
+from naopipe.pipeline.settings import CurationSettings
+from naopipe.pipeline.summary import Summary
+
+if TYPE_CHECKING:
+    from naopipe.pipeline.detectors.base import Detector
+
+EVIDENCE = "curation"
+_ROW_BYTES = 3200  # 100 detections, two held objects, and a row in each label file
+
+
+@dataclass(frozen=True)
+class CurationSummary(Summary):
+    labels: dict[str, LabelFile] = field(default_factory=dict)
+    """By split."""
+
+
+class Curation(Job):
+    command = "curate-ek100"
+    kinds = (EVIDENCE,)
+
+    def __init__(self, request: Request) -> None:
+        self.settings = request.config.read(CurationSettings)
+        if not self.settings.detector:
+            raise InputError(
+                f"The {request.config.preset} preset runs your own detector. "
+                "Add --detector faster-rcnn:WEIGHTS with an EK-55 checkpoint."
+            )
+        self._detector_spec = self.settings.detector
+        super().__init__(request)
+        if unlabelled := {sample.split for sample in self.table.samples if sample.noun is None} & set(
+            self.splits
+        ):
+            raise InputError(
+                f"The {unlabelled.pop()} split has no nouns to find. Curate the labelled splits."
+            )
+
+    @cached_property
+    def recipes(self) -> dict[str, dict[str, Any]]:
+        hands = self._hand_source.recipe if self._hand_source else None
+        models = {"detector": self._detector_source.recipe, "hands": hands}
+        return {
+            EVIDENCE: models | {"gap_seconds": self.clip.gap_seconds, "held": [HELD_OBJECTS, CROP_CLASSES]}
+        }
+
+    @property
+    def models(self) -> str:
+        return f"{self.settings.detector}, hands from {self._hand_spec or 'the official files'}"
+
+    def row_bytes(self, kind: str) -> int:
+        return _ROW_BYTES
+
+    def detection_files(self, kind: str, video_id: str) -> dict[str, Path]:
+        sources = {"detections": self._detector_source, "hands": self._hand_source_for(video_id)}
+        return {
+            role: source.files[video_id]
+            for role, source in sources.items()
+            if source and video_id in source.files
+        }
+
+    def load_models(self, kind: str) -> None:
+        hand_sources = {video_id: self._hand_source_for(video_id) for video_id in self.pending}
+        if not any(hand_sources.values()):
+            raise InputError(
+                f"There is no hand detector for {next(iter(hand_sources))}. Add --detector hand-object:WEIGHTS, "
+                "or put the official hand-objects/<video>.pkl files beside the videos."
+            )
+        sources = {self._detector_source, *filter(None, hand_sources.values())}
+        self._loaded = {source: source.load(self.engine.hardware) for source in sources}
+        if not self._detector_source.files:  # so that a missing class file stops the run before it starts
+            self._map_classes(_describe_classes(self._loaded[self._detector_source]))
+
+    def compute_rows(self, work: Work) -> dict[str, Any]:
+        from naopipe.pipeline.curation.evidence import gather_evidence
+        from naopipe.pipeline.videopass import FrameBatcher, video_facts
+
+        if not (hand_source := self._hand_source_for(work.video_id)):
+            raise VideoError(
+                f"{work.video_id} has no hand-objects file. Add it, or --detector hand-object:WEIGHTS."
+            )
+        facts = video_facts(work.video_id, work.index)
+        detector, hands = (
+            self._loaded[source].for_video(facts) for source in (self._detector_source, hand_source)
+        )
+        frame_indices, writer = work.index.frames_at(work.cutoff_seconds), work.writers[EVIDENCE]
+        writer.append({"frame_index": frame_indices})
+        look = partial(gather_evidence, detector, hands)
+        self.engine.feed(
+            work.index, [FrameBatcher(look, work.index, frame_indices, self.engine.batch_size, writer)]
+        )
+        return {"hands": hands.hand_method} | _describe_classes(detector)
+
+    def finish(self) -> CurationSummary:
+        with self.store.lock("labels"):
+            standings = self.manifest.standings()
+            entries = {
+                video_id: each.entries[EVIDENCE] for video_id, each in standings.items() if each.entries
+            }
+            described = [entry.record.made_with for entry in entries.values() if entry.record.sample_ids]
+            class_map = self._map_classes(
+                described[0] if described else {"class_count": 0, "class_names": []}
+            )
+            labeller = Labeller(self.manifest, entries, class_map, self.settings)
+            labels = {
+                split: labeller.write(split, self.manifest.locate(split, standings)) for split in self.splits
+            }
+        return CurationSummary(**vars(super().finish()), labels=labels)
+
+    def _map_classes(self, described: dict[str, Any]) -> ClassMap:
+        count, names = described["class_count"], described["class_names"]
+        return map_classes(count, names, self.table.vocabulary, self.settings, self.request.annotations)
+
+    def _hand_source_for(self, video_id: str) -> DetectorSource | None:
+        is_official = not self.settings.hands and video_id in self._official_hands.files
+        return self._official_hands if is_official else self._hand_source
+
+    @property
+    def _hand_spec(self) -> str | None:
+        return self.settings.hands or self.settings.fallback_hands
+
+    @cached_property
+    def _detector_source(self) -> DetectorSource:
+        source = self.find_detector(self._detector_spec)
+        if source.finds_only_hands:
+            raise InputError(
+                f"{self._detector_spec} names no nouns. Set it as [curation] hands, not as detector."
+            )
+        return source
+
+    @cached_property
+    def _hand_source(self) -> DetectorSource | None:
+        if not (spec := self._hand_spec):
+            return None
+        source = self._detector_source if spec == self._detector_spec else self.find_detector(spec)
+        if not source.finds_hands:
+            raise InputError(
+                f"{spec} finds no hands. Use hand-object:WEIGHTS, the official files or an OWL model."
+            )
+        return source
+
+    @cached_property
+    def _official_hands(self) -> DetectorSource:
+        return find_hand_object_files(self.request.videos, self.videos)
+
+
+def _describe_classes(detector: "Detector") -> dict[str, Any]:
+    return {"class_count": detector.class_count, "class_names": detector.class_names}

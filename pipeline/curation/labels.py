@@ -1,0 +1,161 @@
+"""From cached evidence to a split's label files. Files that are up to date are left alone."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from naopipe.annotations import nao
+from naopipe.annotations.nao import LabelledFrame, NaoLabel
+from naopipe.annotations.samples import Reason, Sample
+from naopipe.pipeline.curation.cascade import Box, Evidence, find_box
+from naopipe.pipeline.curation.classes import ClassMap
+from naopipe.pipeline.digests import file_digest, value_digest
+from naopipe.pipeline.progress import console
+from naopipe.pipeline.settings import CurationSettings
+from naopipe.pipeline.store.entries import Entry
+from naopipe.pipeline.store.manifests import Manifest
+
+
+@dataclass(frozen=True)
+class LabelFile:
+    path: Path
+    rewritten: bool
+    coverage: dict[str, dict[str, int]]
+    """For `all` actions and those of `tail` classes: how many each step found, and how many have each reason."""
+    classes: dict[str, Any]
+    """The class offset that was used, and how many actions agreed with each candidate."""
+
+
+class Labeller:
+    def __init__(
+        self,
+        manifest: Manifest,
+        entries: Mapping[str, Entry],
+        class_map: ClassMap,
+        settings: CurationSettings,
+    ) -> None:
+        self._manifest, self._entries, self._class_map, self._settings = (
+            manifest,
+            entries,
+            class_map,
+            settings,
+        )
+
+    def write(self, split: str, places: Mapping[Sample, int | Reason]) -> LabelFile:
+        table = self._manifest.table
+        path = self._manifest.store.label_file(table.dataset, split)
+        inputs = value_digest(
+            [
+                list(places.items()),
+                [entry.digest for entry in self._entries.values()],
+                [nouns.tolist() for nouns in self._class_map.nouns_by_offset.values()],
+                self._settings.model_dump(),
+                self._manifest.name,
+                vars(table.subsets),
+                table.vocabulary.verbs,
+                table.vocabulary.nouns,
+            ]
+        )
+        info = _read_info(path.with_suffix(".json"))
+        is_ours = path.is_file() and info.get("csv_sha256") == file_digest(path)
+        if is_ours and info["inputs_sha256"] == inputs:
+            return LabelFile(path, False, info["coverage"], info["classes"])
+
+        labels = [self._label(sample, place) for sample, place in places.items()]
+        if path.is_file() and not is_ours:
+            kept = path.rename(path.with_name(f"edited-{file_digest(path)[:8]}-{path.name}"))
+            console.print(f"{path} is not as curation left it. That version is kept as {kept.name}.")
+        nao.write_csv(path, labels)
+        info = {
+            "description": "Model-labelled next-active objects. The actions are those of EPIC-KITCHENS-100.",
+            "models": self._manifest.description,
+            "settings": self._settings.model_dump(),
+            "classes": self._settled[1],
+            "coverage": self._coverage(labels),
+            "inputs_sha256": inputs,
+            "csv_sha256": file_digest(path),
+            "video_metadata": {
+                video_id: _describe_video(self._entries[video_id])
+                for video_id in sorted({label.video_id for label in labels} & self._entries.keys())
+            },
+        }
+        frames = {
+            sample.id: LabelledFrame(
+                int(self._evidence[sample.video_id].frame_index[row]), self._manifest.gap_seconds
+            )
+            for sample, row in places.items()
+            if isinstance(row, int)
+        }
+        nao.write_sta_json(path.with_suffix(".json"), labels, frames, table.vocabulary, info)
+        return LabelFile(path, True, info["coverage"], info["classes"])
+
+    @cached_property
+    def _evidence(self) -> dict[str, Evidence]:
+        return {
+            video_id: Evidence.read(entry)
+            for video_id, entry in self._entries.items()
+            if entry.record.sample_ids
+        }
+
+    @cached_property
+    def _settled(self) -> tuple[NDArray[np.intp], dict[str, Any]]:
+        """One choice for all splits, by all the labelled actions that are stored."""
+        noun_of = {sample.id: sample.noun for sample in self._manifest.table.samples}
+        votes = [
+            (classes, noun)
+            for video_id, evidence in self._evidence.items()
+            for classes, sample_id in zip(
+                evidence.classes, self._entries[video_id].record.sample_ids, strict=True
+            )
+            if (noun := noun_of.get(sample_id)) is not None
+        ]
+        return self._class_map.settle(votes)
+
+    def _label(self, sample: Sample, place: int | Reason) -> NaoLabel:
+        assert sample.verb is not None and sample.noun is not None
+        action = (sample.id, sample.video_id, sample.verb, sample.noun)
+        if isinstance(place, Reason):
+            return NaoLabel(*action, reason=place)
+        evidence, hand_method = (
+            self._evidence[sample.video_id],
+            self._entries[sample.video_id].record.made_with["hands"],
+        )
+        seconds = round(float(evidence.frame_seconds[place]), 6)
+        found = find_box(evidence, place, self._settled[0] == sample.noun, hand_method, self._settings)
+        return (
+            NaoLabel(*action, seconds, *found)
+            if isinstance(found, Box)
+            else NaoLabel(*action, seconds, reason=found)
+        )
+
+    def _coverage(self, labels: Sequence[NaoLabel]) -> dict[str, dict[str, int]]:
+        subsets = self._manifest.table.subsets
+        tail_verbs, tail_nouns = set(subsets.tail_verbs), set(subsets.tail_nouns)
+        tail = [label for label in labels if label.verb in tail_verbs or label.noun in tail_nouns]
+        return {
+            name: dict(Counter(str(label.source or label.reason) for label in members))
+            for name, members in {"all": labels, "tail": tail}.items()
+        }
+
+
+def _describe_video(entry: Entry) -> dict[str, float]:
+    record = entry.record
+    return {
+        "frame_width": record.width,
+        "frame_height": record.height,
+        "fps": record.frame_count / record.duration_seconds,
+    }
+
+
+def _read_info(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes())["info"])
+    except (FileNotFoundError, ValueError, LookupError, TypeError):
+        return {}
