@@ -24,9 +24,7 @@ def read_ek100(folder: Path, splits: Sequence[str] = ()) -> tuple[SampleTable, l
     present = [split for split, name in _SPLIT_FILES.items() if files[name].is_file()]
     chosen = list(dict.fromkeys(splits)) or [split for split in present if split not in _UNLABELLED_SPLITS]
     if not chosen:
-        raise InputError(
-            f"{folder} has no EPIC_100_train.csv or EPIC_100_validation.csv. Check --annotations."
-        )
+        raise InputError(f"{folder} has no EPIC_100_train.csv or EPIC_100_validation.csv. Check --annotations.")
     if absent := [split for split in chosen if split not in present]:
         raise InputError(f"{folder} has no split {absent[0]!r}. It has: {', '.join(present) or 'none'}.")
 
@@ -36,9 +34,7 @@ def read_ek100(folder: Path, splits: Sequence[str] = ()) -> tuple[SampleTable, l
     for split in present:
         for row, sample in _read_split(files[_SPLIT_FILES[split]], split, vocabulary):
             if samples.setdefault(sample.id, sample) is not sample:
-                raise row.error(
-                    "narration_id", f"the {samples[sample.id].split} split has it already: keep one"
-                )
+                raise row.error("narration_id", f"the {samples[sample.id].split} split has it already: keep one")
 
     verb_count, noun_count = len(vocabulary.verbs), len(vocabulary.nouns)
     unseen = files.optional_rows("unseen_participant_ids_validation", "participant_id")

@@ -21,9 +21,7 @@ def find_files(root: Path, video_ids: Collection[str], suffixes: tuple[str, ...]
             found[ids[path.name.lower()]].append(path)
     for video_id, (first, *others) in found.items():
         if rivals := [path for path in others if not path.samefile(first)]:
-            raise InputError(
-                f"{video_id} has two files, {first} and {rivals[0]}. Remove one, or name a subfolder."
-            )
+            raise InputError(f"{video_id} has two files, {first} and {rivals[0]}. Remove one, or name a subfolder.")
     return {video_id: paths[0] for video_id, paths in found.items()}
 
 

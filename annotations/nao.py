@@ -5,6 +5,7 @@ import io
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +16,15 @@ from naopipe.annotations.tables import Row, read_rows
 _CORNERS = ("x1", "y1", "x2", "y2")
 _REQUIRED = ("narration_id", "video_id", "frame_seconds", "verb_class", "noun_class", *_CORNERS)
 COLUMNS = (*_REQUIRED, "score", "source", "reason")
+
+
+class Step(StrEnum):
+    """What found a box: the noun's detector, or one of three ways of finding the object in a hand."""
+
+    NOUN_MATCH = "noun_match"
+    HAND_OBJECT = "hand_object"
+    OFFICIAL_HAND_OBJECT = "official_hand_object"
+    OPEN_VOCABULARY_HAND = "open_vocabulary_hand"
 
 
 @dataclass(frozen=True, slots=True)

@@ -36,6 +36,4 @@ def read_class_names(path: Path) -> list[str]:
         # Ego4D writes `tape_measure_(measuring_tape)`.
         return [names[number].partition("_(")[0].replace("_", " ") for number in range(len(names))]
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-        raise InputError(
-            f"{path} has no noun_categories with ids from 0: {error!r}. Check class_file."
-        ) from None
+        raise InputError(f"{path} has no noun_categories with ids from 0: {error!r}. Check class_file.") from None

@@ -62,8 +62,7 @@ class Row:
         match = _TIMESTAMP.fullmatch(self.text(column))
         if not match:
             raise self.error(
-                column,
-                "write HH:MM:SS.ss (a spreadsheet shortens times unless the column is imported as text)",
+                column, "write HH:MM:SS.ss (a spreadsheet shortens times unless the column is imported as text)"
             )
         hours, minutes, seconds = match.groups()
         return round(int(hours) * 3600 + int(minutes) * 60 + float(seconds.replace(",", ".")), 6)
@@ -74,9 +73,7 @@ def read_rows(path: Path, required: Sequence[str], aliases: Mapping[str, str] | 
     if not path.is_file():
         raise InputError(f"{path} does not exist. Check the path, or download the file.")
     if path.stat().st_size > MAX_TABLE_BYTES:
-        raise InputError(
-            f"{path} is larger than {MAX_TABLE_BYTES >> 20} MiB, the limit for a table. Split it."
-        )
+        raise InputError(f"{path} is larger than {MAX_TABLE_BYTES >> 20} MiB, the limit for a table. Split it.")
     lines = io.StringIO(path.read_text(encoding="utf-8-sig", errors="replace")).readlines()
     header_line, separator, names = _find_header(path, lines, required, aliases or {})
     columns = {name: position for position, name in enumerate(names) if name}
@@ -94,9 +91,7 @@ def read_rows(path: Path, required: Sequence[str], aliases: Mapping[str, str] | 
                 )
             yield Row(path, line, columns, cells)
     except csv.Error as error:
-        raise InputError(
-            f"{path}, line {header_line + reader.line_num}: {error}. Check the quotes."
-        ) from None
+        raise InputError(f"{path}, line {header_line + reader.line_num}: {error}. Check the quotes.") from None
 
 
 def _find_header(
@@ -106,9 +101,7 @@ def _find_header(
     missing = list(required)
     for number, line in enumerate(lines[:_MAX_TITLE_LINES], start=1):
         for separator in _SEPARATORS:
-            names = [
-                re.sub(r"[\s-]+", "_", cell.strip().strip('"').lower()) for cell in line.split(separator)
-            ]
+            names = [re.sub(r"[\s-]+", "_", cell.strip().strip('"').lower()) for cell in line.split(separator)]
             names = [aliases.get(name, name) for name in names]
             absent = [name for name in required if name not in names]
             if not absent:

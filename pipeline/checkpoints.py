@@ -51,9 +51,7 @@ def load_tensors(path: Path) -> dict[str, Tensor]:
     """The named tensors of a safetensors file, a torch checkpoint or a pickle of NumPy arrays."""
     content = _load(path)
     if isinstance(content, Mapping):
-        content = next(
-            (content[key] for key in _WRAPPER_KEYS if isinstance(content.get(key), Mapping)), content
-        )
+        content = next((content[key] for key in _WRAPPER_KEYS if isinstance(content.get(key), Mapping)), content)
         tensors = {
             str(name): value if isinstance(value, Tensor) else torch.tensor(value)
             for name, value in content.items()
@@ -64,9 +62,7 @@ def load_tensors(path: Path) -> dict[str, Tensor]:
     raise InputError(f"{path} holds no named tensors, so it is not a checkpoint. Check the path.")
 
 
-def rename(
-    tensors: Mapping[str, Tensor], rules: Sequence[tuple[str, str]], *, ignore: str
-) -> dict[str, Tensor]:
+def rename(tensors: Mapping[str, Tensor], rules: Sequence[tuple[str, str]], *, ignore: str) -> dict[str, Tensor]:
     """Apply (pattern, replacement) rules in turn to each name, leaving out the names that match `ignore`."""
     renamed = {}
     for name, tensor in tensors.items():
@@ -77,9 +73,7 @@ def rename(
     return renamed
 
 
-def require_shapes(
-    path: Path, tensors: Mapping[str, Tensor], expected: Mapping[str, Tensor], model: str
-) -> None:
+def require_shapes(path: Path, tensors: Mapping[str, Tensor], expected: Mapping[str, Tensor], model: str) -> None:
     """Refuse weights that would not load completely: a tensor missing, left over or of another shape."""
     problems = {
         "missing": sorted(expected.keys() - tensors.keys()),

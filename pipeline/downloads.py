@@ -40,9 +40,7 @@ def download_checkpoint(url: str) -> Path:
                 _check(url, partial)
             except InputError as error:
                 partial.unlink()
-                raise InputError(
-                    f"{url} did not deliver the checkpoint, and nothing was kept. {error}"
-                ) from None
+                raise InputError(f"{url} did not deliver the checkpoint, and nothing was kept. {error}") from None
             flush_to_disk(partial)
             partial.replace(path)
     return path
@@ -56,9 +54,7 @@ def _fetch_with_retries(url: str, partial: Path, path: Path) -> None:
             cause = error
             if isinstance(error, HTTPError) and error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
                 partial.unlink()
-    raise InputError(
-        f"{url} cannot be downloaded: {cause}. Run again to continue, or put the file at {path}."
-    )
+    raise InputError(f"{url} cannot be downloaded: {cause}. Run again to continue, or put the file at {path}.")
 
 
 def _fetch(url: str, partial: Path) -> None:

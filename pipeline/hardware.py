@@ -16,16 +16,21 @@ class Hardware:
     """What convolutions and matrix products run in. Boxes and scores stay float32."""
 
     @classmethod
-    def choose(cls, device: str = "auto", precision: str = "auto") -> Self:
+    def choose(cls, device: str = "auto", precision: str = "auto", *, training: bool = False) -> Self:
         """`auto` takes a GPU if there is one, and half precision where the hardware has units for it."""
         chosen = _find_device(device)
         if precision == "float32":
             torch.backends.cudnn.allow_tf32 = False  # which is on by default, and keeps 10 bits
+        if precision == "float16" and training:
+            raise InputError('Gradients underflow in float16. Train with precision = "bfloat16" or "float32".')
         if precision != "auto":
             return cls(chosen, getattr(torch, precision))
-        if chosen.type == "cuda":
+        if chosen.type == "cpu":
+            has_bfloat16 = torch.cpu._is_avx512_bf16_supported()
+        elif training:  # gradients need bfloat16's range; inference gains more from float16's digits
+            has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
+        else:
             return cls(chosen, torch.float16)
-        has_bfloat16 = chosen.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
         return cls(chosen, torch.bfloat16 if has_bfloat16 else torch.float32)
 
     @property
@@ -45,9 +50,7 @@ def _find_device(name: str) -> torch.device:
     if name == "cuda" and gpus:
         name = gpus[0]
     if name not in ("cpu", *gpus):
-        raise InputError(
-            f"This machine has no device {name!r}. Choose from: {', '.join(['auto', 'cpu', *gpus])}."
-        )
+        raise InputError(f"This machine has no device {name!r}. Choose from: {', '.join(['auto', 'cpu', *gpus])}.")
     return torch.device(name)
 
 

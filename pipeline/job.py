@@ -70,6 +70,7 @@ class Job(ABC):
         self.request, self.store = request, Store(request.store)
         self.clip, self.compute = request.config.read(ClipSettings), request.config.read(ComputeSettings)
         self.store.exists()
+        self._prepared = False
         self.table, self.splits = read_ek100(request.annotations, request.splits)
         self.cutoff_seconds = observable_cutoffs(self.table, self.splits, self.clip.gap_seconds)
         self.videos = find_files(request.videos, self.cutoff_seconds, VIDEO_SUFFIXES)
@@ -114,9 +115,7 @@ class Job(ABC):
     @cached_property
     def missing(self) -> list[str]:
         """A video that is stored already need not be at hand."""
-        return [
-            video for video in self.cutoff_seconds if video not in self.videos and self._stale_kinds(video)
-        ]
+        return [video for video in self.cutoff_seconds if video not in self.videos and self._stale_kinds(video)]
 
     @cached_property
     def engine(self) -> "Engine":
@@ -136,21 +135,15 @@ class Job(ABC):
             pending = {video_id: list(self.kinds) for video_id in self.videos}
             missing, note = sorted(self.cutoff_seconds.keys() - self.videos.keys()), str(error)
         rows = {video_id: len(self.cutoff_seconds[video_id]) for video_id in pending}
-        needed = sum(
-            rows[video_id] * self.row_bytes(kind) for video_id, kinds in pending.items() for kind in kinds
-        )
+        needed = sum(rows[video_id] * self.row_bytes(kind) for video_id, kinds in pending.items() for kind in kinds)
         return Forecast(
-            len(self.cutoff_seconds),
-            len(rows),
-            sum(rows.values()),
-            missing,
-            needed,
-            self.store.free_bytes(),
-            note,
+            len(self.cutoff_seconds), len(rows), sum(rows.values()), missing, needed, self.store.free_bytes(), note
         )
 
-    def begin(self) -> None:
-        """Everything that can refuse the call comes before the first write."""
+    def prepare(self) -> None:
+        """Everything that can refuse the call, short of the first write. Only the first call does the work."""
+        if self._prepared:
+            return
         if self.cutoff_seconds and len(self.missing) == len(self.cutoff_seconds):
             raise InputError(
                 f"{self.request.videos} has none of the videos, such as {self.missing[0]}.MP4. Check --videos."
@@ -158,9 +151,13 @@ class Job(ABC):
         forecast = self.forecast()
         if forecast.needed_bytes > forecast.free_bytes:
             raise InputError(f"{self.store.path}: {forecast.disk}. Make room, or choose another --store.")
-        for kind in {kind for kinds in self.pending.values() for kind in kinds}:
+        for kind in sorted({kind for kinds in self.pending.values() for kind in kinds}):
             self.load_models(kind)
+        self._prepared = True
 
+    def begin(self) -> None:
+        """Make the store, and note which videos are pending."""
+        self.prepare()
         self.store.create()
         for kind, product in self.products.items():
             product.create(self.recipes[kind])
@@ -247,11 +244,7 @@ class Job(ABC):
         entry = self.products[kind].sound_entry(video_id)
         if not entry or not entry.record.covers(self.cutoff_seconds[video_id]):
             return None
-        return (
-            entry
-            if video_id not in self.videos or entry.record.is_from(self._sources(kind, video_id))
-            else None
-        )
+        return entry if video_id not in self.videos or entry.record.is_from(self._sources(kind, video_id)) else None
 
     def _stale_kinds(self, video_id: str) -> list[str]:
         return [kind for kind in self.products if not self._current_entry(kind, video_id)]
@@ -272,9 +265,7 @@ class Job(ABC):
         with contextlib.ExitStack() as stack:
             # Hashing a video takes as long as a good part of the pass, so it runs alongside.
             hashing = stack.enter_context(ThreadPoolExecutor(1)).submit(
-                lambda: {
-                    kind: {role: each.record() for role, each in sources[kind].items()} for kind in kinds
-                }
+                lambda: {kind: {role: each.record() for role, each in sources[kind].items()} for kind in kinds}
             )
             index = read_index(self.videos[video_id])
             rows = {sample_id: cutoff for sample_id, cutoff in asked.items() if index.covers(cutoff)}
@@ -284,9 +275,7 @@ class Job(ABC):
                     f"{index.path} lasts {index.duration_seconds:.1f} s, and the data set lists {listed_seconds:.1f} s. "
                     "Download it again."
                 )
-            writers = {
-                kind: stack.enter_context(self.products[kind].writer(video_id, len(rows))) for kind in kinds
-            }
+            writers = {kind: stack.enter_context(self.products[kind].writer(video_id, len(rows))) for kind in kinds}
             made_with = self.engine.describe(index)
             if rows:
                 made_with |= self.compute_rows(Work(video_id, index, list(rows.values()), writers))

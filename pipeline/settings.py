@@ -27,9 +27,11 @@ class CurationSettings(Section):
     """For videos without an official hand-object file beside them, unless `hands` is set."""
 
     # The rest applies to cached detections, so a change runs no model.
-    noun_threshold: Probability = 0.5
+    noun_threshold: Probability = 0.25
+    rival_share: Probability = 0.75
     hand_threshold: Probability = 0.5
-    crop_threshold: Probability = 0.05
+    open_vocabulary_hand_threshold: Probability = 0.1
+    crop_threshold: Probability = 0.2
     class_file: str | None = None
     class_offset: int | None = None
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from rich.filesize import decimal
 
@@ -27,6 +28,16 @@ class Forecast:
 
 
 @dataclass(frozen=True)
+class LabelFile:
+    path: Path
+    rewritten: bool
+    coverage: dict[str, dict[str, int]]
+    """For `all` actions and those of `tail` classes: how many each step found, and how many have each reason."""
+    classes: dict[str, Any]
+    """The class offset that was used, and how many actions agreed with each candidate."""
+
+
+@dataclass(frozen=True)
 class Summary:
     """Every video that the splits need is in one of the five collections, and every sample in one count."""
 
@@ -42,15 +53,15 @@ class Summary:
     bytes: int
     computed: list[str] = field(default_factory=list)
     """The videos that this run stored."""
+    labels: dict[str, LabelFile] = field(default_factory=dict)
+    """By split, after curation."""
 
 
 def summarise(
     manifest: Manifest, splits: Collection[str], *, computed: Collection[str] = (), verify: bool = False
 ) -> Summary:
     needed = {sample.video_id for sample in manifest.table.samples if sample.split in splits}
-    standings = {
-        video_id: each for video_id, each in manifest.standings(verify=verify).items() if video_id in needed
-    }
+    standings = {video_id: each for video_id, each in manifest.standings(verify=verify).items() if video_id in needed}
 
     def having(state: State) -> dict[str, str]:
         return {video_id: each.message for video_id, each in standings.items() if each.state == state}

@@ -50,9 +50,7 @@ class FrameBatcher:
         self._batch[frame_index] = pixels
         is_last = frame_index == self.wanted[-1]
         if is_last or len(self._batch) == self._batch_size:
-            self._results.append(
-                self._look(Frames.stack(list(self._batch.values()), self._seconds[list(self._batch)]))
-            )
+            self._results.append(self._look(Frames.stack(list(self._batch.values()), self._seconds[list(self._batch)])))
             self._batch.clear()
         if is_last:
             for name in self._results[0]:

@@ -6,13 +6,15 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from naopipe.annotations.boxes import iou
+from naopipe.annotations.nao import Step
 from naopipe.annotations.samples import Reason
 from naopipe.pipeline.settings import CurationSettings
 from naopipe.pipeline.store.entries import Entry
 
 HELD_OBJECTS = 2
 CROP_CLASSES = 3
-NOUN_MATCH = "noun_match"
+_SAME_OBJECT_IOU = 0.5
 
 
 @dataclass(frozen=True)
@@ -48,11 +50,19 @@ def find_box(
         return Reason.NOUN_UNKNOWN_TO_DETECTOR
     boxes, scores = evidence.boxes_xyxy[row], evidence.scores[row]
     matches = is_noun[evidence.classes[row]] & (scores > settings.noun_threshold) & _is_usable(boxes)
-    if matches.any():
-        return _box(boxes[matches.argmax()], scores[matches.argmax()], NOUN_MATCH)
+    best = matches.argmax()
+    # A box that the detector would much rather call something else is too doubtful for a label.
+    if (
+        matches.any()
+        and scores[best] >= settings.rival_share * scores[iou(boxes[best], boxes) > _SAME_OBJECT_IOU].max()
+    ):
+        return _box(boxes[best], scores[best], Step.NOUN_MATCH)
 
     boxes = evidence.held_boxes_xyxy[row]
-    held = (evidence.held_scores[row] > settings.hand_threshold) & _is_usable(boxes)
+    threshold = (
+        settings.open_vocabulary_hand_threshold if hand_method == Step.OPEN_VOCABULARY_HAND else settings.hand_threshold
+    )
+    held = (evidence.held_scores[row] > threshold) & _is_usable(boxes)
     if not held.any():
         return Reason.NO_HELD_OBJECT
     scores = (evidence.crop_scores[row] * is_noun[evidence.crop_classes[row]]).max(1) * held

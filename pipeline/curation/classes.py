@@ -24,9 +24,7 @@ class ClassMap:
     """For each offset that may hold between the detector's numbers and the names, the likelier first: the noun
     of each class, and a last entry for padding."""
 
-    def settle(
-        self, actions: Sequence[tuple[NDArray[np.int32], int]]
-    ) -> tuple[NDArray[np.intp], dict[str, Any]]:
+    def settle(self, actions: Sequence[tuple[NDArray[np.int32], int]]) -> tuple[NDArray[np.intp], dict[str, Any]]:
         """The map under which most actions have their noun among the best detections, and a record of the choice.
 
         Each action comes as its frame's detected classes, best first, and its noun.
@@ -50,11 +48,7 @@ def find_class_file(settings: CurationSettings, annotations: Path) -> Path | Non
 
 
 def map_classes(
-    count: int,
-    names: Sequence[str] | None,
-    vocabulary: Vocabulary,
-    settings: CurationSettings,
-    annotations: Path,
+    count: int, names: Sequence[str] | None, vocabulary: Vocabulary, settings: CurationSettings, annotations: Path
 ) -> ClassMap:
     """`count` and `names` are what the detector says of its classes."""
     offsets = [0]

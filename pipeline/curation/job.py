@@ -1,6 +1,6 @@
 """Curation: cache the evidence on each action's last observed frame, then write the label files."""
 
-from dataclasses import dataclass, field
+import dataclasses
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from naopipe.annotations.errors import InputError, VideoError
 from naopipe.pipeline.curation.cascade import CROP_CLASSES, HELD_OBJECTS
 from naopipe.pipeline.curation.classes import ClassMap, map_classes
-from naopipe.pipeline.curation.labels import LabelFile, Labeller
+from naopipe.pipeline.curation.labels import Labeller
 from naopipe.pipeline.detectors.specs import DetectorSource, find_hand_object_files
 from naopipe.pipeline.job import Job, Request, Work
 from naopipe.pipeline.settings import CurationSettings
@@ -19,12 +19,6 @@ if TYPE_CHECKING:
 
 EVIDENCE = "curation"
 _ROW_BYTES = 3200  # 100 detections, two held objects, and a row in each label file
-
-
-@dataclass(frozen=True)
-class CurationSummary(Summary):
-    labels: dict[str, LabelFile] = field(default_factory=dict)
-    """By split."""
 
 
 class Curation(Job):
@@ -40,20 +34,14 @@ class Curation(Job):
             )
         self._detector_spec = self.settings.detector
         super().__init__(request)
-        if unlabelled := {sample.split for sample in self.table.samples if sample.noun is None} & set(
-            self.splits
-        ):
-            raise InputError(
-                f"The {unlabelled.pop()} split has no nouns to find. Curate the labelled splits."
-            )
+        if unlabelled := {sample.split for sample in self.table.samples if sample.noun is None} & set(self.splits):
+            raise InputError(f"The {unlabelled.pop()} split has no nouns to find. Curate the labelled splits.")
 
     @cached_property
     def recipes(self) -> dict[str, dict[str, Any]]:
         hands = self._hand_source.recipe if self._hand_source else None
         models = {"detector": self._detector_source.recipe, "hands": hands}
-        return {
-            EVIDENCE: models | {"gap_seconds": self.clip.gap_seconds, "held": [HELD_OBJECTS, CROP_CLASSES]}
-        }
+        return {EVIDENCE: models | {"gap_seconds": self.clip.gap_seconds, "held": [HELD_OBJECTS, CROP_CLASSES]}}
 
     @property
     def models(self) -> str:
@@ -64,11 +52,7 @@ class Curation(Job):
 
     def detection_files(self, kind: str, video_id: str) -> dict[str, Path]:
         sources = {"detections": self._detector_source, "hands": self._hand_source_for(video_id)}
-        return {
-            role: source.files[video_id]
-            for role, source in sources.items()
-            if source and video_id in source.files
-        }
+        return {role: source.files[video_id] for role, source in sources.items() if source and video_id in source.files}
 
     def load_models(self, kind: str) -> None:
         hand_sources = {video_id: self._hand_source_for(video_id) for video_id in self.pending}
@@ -87,36 +71,24 @@ class Curation(Job):
         from naopipe.pipeline.videopass import FrameBatcher, video_facts
 
         if not (hand_source := self._hand_source_for(work.video_id)):
-            raise VideoError(
-                f"{work.video_id} has no hand-objects file. Add it, or --detector hand-object:WEIGHTS."
-            )
+            raise VideoError(f"{work.video_id} has no hand-objects file. Add it, or --detector hand-object:WEIGHTS.")
         facts = video_facts(work.video_id, work.index)
-        detector, hands = (
-            self._loaded[source].for_video(facts) for source in (self._detector_source, hand_source)
-        )
+        detector, hands = (self._loaded[source].for_video(facts) for source in (self._detector_source, hand_source))
         frame_indices, writer = work.index.frames_at(work.cutoff_seconds), work.writers[EVIDENCE]
         writer.append({"frame_index": frame_indices})
         look = partial(gather_evidence, detector, hands)
-        self.engine.feed(
-            work.index, [FrameBatcher(look, work.index, frame_indices, self.engine.batch_size, writer)]
-        )
+        self.engine.feed(work.index, [FrameBatcher(look, work.index, frame_indices, self.engine.batch_size, writer)])
         return {"hands": hands.hand_method} | _describe_classes(detector)
 
-    def finish(self) -> CurationSummary:
+    def finish(self) -> Summary:
         with self.store.lock("labels"):
             standings = self.manifest.standings()
-            entries = {
-                video_id: each.entries[EVIDENCE] for video_id, each in standings.items() if each.entries
-            }
+            entries = {video_id: each.entries[EVIDENCE] for video_id, each in standings.items() if each.entries}
             described = [entry.record.made_with for entry in entries.values() if entry.record.sample_ids]
-            class_map = self._map_classes(
-                described[0] if described else {"class_count": 0, "class_names": []}
-            )
+            class_map = self._map_classes(described[0] if described else {"class_count": 0, "class_names": []})
             labeller = Labeller(self.manifest, entries, class_map, self.settings)
-            labels = {
-                split: labeller.write(split, self.manifest.locate(split, standings)) for split in self.splits
-            }
-        return CurationSummary(**vars(super().finish()), labels=labels)
+            labels = {split: labeller.write(split, self.manifest.locate(split, standings)) for split in self.splits}
+        return dataclasses.replace(super().finish(), labels=labels)
 
     def _map_classes(self, described: dict[str, Any]) -> ClassMap:
         count, names = described["class_count"], described["class_names"]
@@ -134,9 +106,7 @@ class Curation(Job):
     def _detector_source(self) -> DetectorSource:
         source = self.find_detector(self._detector_spec)
         if source.finds_only_hands:
-            raise InputError(
-                f"{self._detector_spec} names no nouns. Set it as [curation] hands, not as detector."
-            )
+            raise InputError(f"{self._detector_spec} names no nouns. Set it as [curation] hands, not as detector.")
         return source
 
     @cached_property
@@ -145,9 +115,7 @@ class Curation(Job):
             return None
         source = self._detector_source if spec == self._detector_spec else self.find_detector(spec)
         if not source.finds_hands:
-            raise InputError(
-                f"{spec} finds no hands. Use hand-object:WEIGHTS, the official files or an OWL model."
-            )
+            raise InputError(f"{spec} finds no hands. Use hand-object:WEIGHTS, the official files or an OWL model.")
         return source
 
     @cached_property

@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,32 +20,14 @@ from naopipe.pipeline.progress import console
 from naopipe.pipeline.settings import CurationSettings
 from naopipe.pipeline.store.entries import Entry
 from naopipe.pipeline.store.manifests import Manifest
-
-
-@dataclass(frozen=True)
-class LabelFile:
-    path: Path
-    rewritten: bool
-    coverage: dict[str, dict[str, int]]
-    """For `all` actions and those of `tail` classes: how many each step found, and how many have each reason."""
-    classes: dict[str, Any]
-    """The class offset that was used, and how many actions agreed with each candidate."""
+from naopipe.pipeline.summary import LabelFile
 
 
 class Labeller:
     def __init__(
-        self,
-        manifest: Manifest,
-        entries: Mapping[str, Entry],
-        class_map: ClassMap,
-        settings: CurationSettings,
+        self, manifest: Manifest, entries: Mapping[str, Entry], class_map: ClassMap, settings: CurationSettings
     ) -> None:
-        self._manifest, self._entries, self._class_map, self._settings = (
-            manifest,
-            entries,
-            class_map,
-            settings,
-        )
+        self._manifest, self._entries, self._class_map, self._settings = (manifest, entries, class_map, settings)
 
     def write(self, split: str, places: Mapping[Sample, int | Reason]) -> LabelFile:
         table = self._manifest.table
@@ -87,9 +68,7 @@ class Labeller:
             },
         }
         frames = {
-            sample.id: LabelledFrame(
-                int(self._evidence[sample.video_id].frame_index[row]), self._manifest.gap_seconds
-            )
+            sample.id: LabelledFrame(int(self._evidence[sample.video_id].frame_index[row]), self._manifest.gap_seconds)
             for sample, row in places.items()
             if isinstance(row, int)
         }
@@ -98,11 +77,7 @@ class Labeller:
 
     @cached_property
     def _evidence(self) -> dict[str, Evidence]:
-        return {
-            video_id: Evidence.read(entry)
-            for video_id, entry in self._entries.items()
-            if entry.record.sample_ids
-        }
+        return {video_id: Evidence.read(entry) for video_id, entry in self._entries.items() if entry.record.sample_ids}
 
     @cached_property
     def _settled(self) -> tuple[NDArray[np.intp], dict[str, Any]]:
@@ -111,9 +86,7 @@ class Labeller:
         votes = [
             (classes, noun)
             for video_id, evidence in self._evidence.items()
-            for classes, sample_id in zip(
-                evidence.classes, self._entries[video_id].record.sample_ids, strict=True
-            )
+            for classes, sample_id in zip(evidence.classes, self._entries[video_id].record.sample_ids, strict=True)
             if (noun := noun_of.get(sample_id)) is not None
         ]
         return self._class_map.settle(votes)
@@ -130,9 +103,7 @@ class Labeller:
         seconds = round(float(evidence.frame_seconds[place]), 6)
         found = find_box(evidence, place, self._settled[0] == sample.noun, hand_method, self._settings)
         return (
-            NaoLabel(*action, seconds, *found)
-            if isinstance(found, Box)
-            else NaoLabel(*action, seconds, reason=found)
+            NaoLabel(*action, seconds, *found) if isinstance(found, Box) else NaoLabel(*action, seconds, reason=found)
         )
 
     def _coverage(self, labels: Sequence[NaoLabel]) -> dict[str, dict[str, int]]:

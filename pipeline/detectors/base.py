@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from naopipe.annotations.nao import Step
 from naopipe.pipeline.video.frames import Frames, resize
 
 MAX_DETECTIONS = 100
@@ -62,9 +63,7 @@ class Detections:
     hands: Hands | None = None
 
     @classmethod
-    def best_of(
-        cls, boxes_xyxy: Tensor, scores: Tensor, classes: Tensor, count: int = MAX_DETECTIONS
-    ) -> Self:
+    def best_of(cls, boxes_xyxy: Tensor, scores: Tensor, classes: Tensor, count: int = MAX_DETECTIONS) -> Self:
         """Exactly `count` per frame, out of any number in any order. A score of 0 rules one out."""
         room = max(0, count - scores.shape[1])
         scores, order = functional.pad(scores, (0, room)).sort(dim=1, descending=True, stable=True)
@@ -77,9 +76,7 @@ class Detections:
     def from_rows(cls, frames: Sequence[Tensor]) -> Self:
         """From a table for each frame, whose columns are x1, y1, x2, y2, score and class."""
         rows = torch.nn.utils.rnn.pad_sequence([table.float() for table in frames], batch_first=True)
-        return cls.best_of(
-            rows[..., :4], rows[..., 4], rows[..., 5].long(), max(rows.shape[1], MAX_DETECTIONS)
-        )
+        return cls.best_of(rows[..., :4], rows[..., 4], rows[..., 5].long(), max(rows.shape[1], MAX_DETECTIONS))
 
     def top(self, count: int) -> "Detections":
         return Detections.best_of(self.boxes_xyxy, self.scores, self.classes, count)
@@ -109,7 +106,7 @@ class Detector(ABC):
     class_count: int
     class_names: Sequence[str] | None = None
     """None where the weights do not say."""
-    hand_method: ClassVar[str | None] = None
+    hand_method: ClassVar[Step | None] = None
     """How `Detections.hands` is found, as the label files record it; None if it is not."""
     usual_threshold: ClassVar[float] = 0.05
     """The score above which its authors count a detection."""

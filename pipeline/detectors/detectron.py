@@ -19,9 +19,7 @@ from naopipe.pipeline.video.frames import Frames
 
 
 class Detectron2Detector(Detector):
-    def __init__(
-        self, config_path: Path, weights: Path, hardware: Hardware, short_side: int | None = None
-    ) -> None:
+    def __init__(self, config_path: Path, weights: Path, hardware: Hardware, short_side: int | None = None) -> None:
         config = _read_config(config_path)
         from detectron2.config import instantiate
         from detectron2.data.transforms import AugmentationList, ResizeShortestEdge
@@ -29,11 +27,7 @@ class Detectron2Detector(Detector):
 
         if config_path.suffix == ".py":
             mapper = config.dataloader.test.mapper
-            model, steps, colours = (
-                instantiate(config.model),
-                instantiate(mapper.augmentations),
-                mapper.image_format,
-            )
+            model, steps, colours = (instantiate(config.model), instantiate(mapper.augmentations), mapper.image_format)
         else:
             config.MODEL.DEVICE = "cpu"
             steps = [ResizeShortestEdge(config.INPUT.MIN_SIZE_TEST, config.INPUT.MAX_SIZE_TEST, "choice")]
@@ -44,12 +38,8 @@ class Detectron2Detector(Detector):
 
         # detectron2's own loader unpickles anything, and only warns about tensors that do not fit.
         tensors = load_tensors(weights)
-        tensors = (
-            names.from_detectron1(tensors) if names.is_detectron1(tensors) else names.from_detectron2(tensors)
-        )
-        require_shapes(
-            weights, tensors, names.from_detectron2(model.state_dict()), f"the model of {config_path}"
-        )
+        tensors = names.from_detectron1(tensors) if names.is_detectron1(tensors) else names.from_detectron2(tensors)
+        require_shapes(weights, tensors, names.from_detectron2(model.state_dict()), f"the model of {config_path}")
         model.load_state_dict(tensors, strict=False)
         self._model, self._hardware = model.to(hardware.device).eval(), hardware
         self.class_count = next(part.num_classes for part in model.modules() if hasattr(part, "num_classes"))
@@ -68,10 +58,7 @@ class Detectron2Detector(Detector):
         with self._hardware.autocast():
             found = [output["instances"] for output in self._model(inputs)]
         return Detections.from_rows(
-            [
-                torch.column_stack((each.pred_boxes.tensor, each.scores.float(), each.pred_classes))
-                for each in found
-            ]
+            [torch.column_stack((each.pred_boxes.tensor, each.scores.float(), each.pred_classes)) for each in found]
         )
 
 
@@ -100,7 +87,5 @@ def _read_config(path: Path) -> Any:
         config = get_cfg()
         config.merge_from_file(str(path), allow_unsafe=False)
     except Exception as error:  # detectron2 asserts, and raises many kinds
-        raise InputError(
-            f"{path} is not a detectron2 config: {error}. Check the path and its _BASE_."
-        ) from None
+        raise InputError(f"{path} is not a detectron2 config: {error}. Check the path and its _BASE_.") from None
     return config

@@ -8,8 +8,7 @@ from naopipe.pipeline.detectors.base import Contact, Detections
 
 HAND_OBJECT_THRESHOLD = 0.5
 """What the authors of 100DOH suggest for hands and objects alike."""
-_MAX_HELD_SHARE = 0.5  # of the frame: anything larger is the worktop, not something in the hand
-_MIN_TOUCH_SHARE = 0.1  # of the smaller box
+_TOUCHING_IOU = 0.05
 _SAME_THING_IOU = 0.5
 
 
@@ -23,12 +22,12 @@ def match_by_offset(targets_xy: Tensor, contact: Tensor, objects: Detections) ->
     return nearest.indices.where(nearest.values.isfinite() & (contact != Contact.NONE), -1)
 
 
-def match_by_overlap(hands: Detections, objects: Detections, frame_area: int) -> Tensor:
-    """Without a contact state: the best-scoring object that overlaps the hand and is not itself a hand."""
-    hand_boxes, object_boxes = hands.boxes_xyxy[:, :, None], objects.boxes_xyxy[:, None]
-    smaller = torch.minimum(boxes.areas(hand_boxes), boxes.areas(object_boxes))
-    touches = boxes.intersections(hand_boxes, object_boxes) > _MIN_TOUCH_SHARE * smaller
-    is_hand = (boxes.iou(hand_boxes, object_boxes) > _SAME_THING_IOU).any(1, keepdim=True)
-    fits = boxes.areas(object_boxes) < _MAX_HELD_SHARE * frame_area
-    best = (objects.scores[:, None] * (touches & fits & ~is_hand)).max(-1)
+def match_by_overlap(hands: Detections, objects: Detections) -> Tensor:
+    """Without a contact state: the object with the best product of score and overlap with the hand.
+
+    IoU favours things of about a hand's size over the sink or the worktop behind it.
+    """
+    overlaps = boxes.iou(hands.boxes_xyxy[:, :, None], objects.boxes_xyxy[:, None])
+    is_hand = (overlaps > _SAME_THING_IOU).any(1, keepdim=True)
+    best = (objects.scores[:, None] * overlaps * ((overlaps > _TOUCHING_IOU) & ~is_hand)).max(-1)
     return best.indices.where(best.values > 0, -1)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torchvision.ops import box_convert
 
 from naopipe.annotations.errors import InputError
+from naopipe.annotations.nao import Step
 from naopipe.annotations.nouns import spoken
 from naopipe.pipeline.detectors import boxes, nms
 from naopipe.pipeline.detectors.base import Detections, Detector, Hands, take
@@ -50,9 +51,7 @@ class ClosedSetDetector(Detector):
         )
         return Detections.from_rows(
             [
-                torch.column_stack(
-                    (boxes.clip(found["boxes"], *frames.size), found["scores"], found["labels"])
-                )
+                torch.column_stack((boxes.clip(found["boxes"], *frames.size), found["scores"], found["labels"]))
                 for found in results
             ]
         )
@@ -61,14 +60,12 @@ class ClosedSetDetector(Detector):
 class OpenVocabularyDetector(Detector):
     """OWL-ViT or OWLv2. The nouns are embedded once, and every frame is scored against all of them."""
 
-    hand_method = "open_vocabulary_hand"
+    hand_method = Step.OPEN_VOCABULARY_HAND
     usual_threshold = 0.1
 
     def __init__(self, folder: Path, hardware: Hardware, nouns: Sequence[str]) -> None:
         self._hardware = hardware
-        self._model, self._processor = _load(
-            transformers.AutoModelForZeroShotObjectDetection, folder, hardware
-        )
+        self._model, self._processor = _load(transformers.AutoModelForZeroShotObjectDetection, folder, hardware)
         self.class_names, self.class_count = list(nouns), len(nouns)
         self._pads_to_square = self._model.config.model_type == "owlv2"
         tokens = transformers.AutoTokenizer.from_pretrained(folder)(
@@ -87,7 +84,7 @@ class OpenVocabularyDetector(Detector):
         boxes_xyxy, scores = self._score_patches(frames)
         objects = _best_pairs(boxes_xyxy, scores[..., :-1], _CANDIDATES, _NMS_IOU)
         hands = _best_pairs(boxes_xyxy, scores[..., -1:], _HAND_CANDIDATES, _HAND_NMS_IOU).top(2)
-        held = match_by_overlap(hands, objects, frames.size[0] * frames.size[1])
+        held = match_by_overlap(hands, objects)
         return objects.with_hands(Hands(hands.boxes_xyxy, hands.scores, held))
 
     def _score_patches(self, frames: Frames) -> tuple[Tensor, Tensor]:
@@ -115,11 +112,7 @@ def _load(auto_class: Any, folder: Path, hardware: Hardware) -> tuple[Any, Any]:
     transformers.logging.disable_progress_bar()
     try:
         model, report = auto_class.from_pretrained(
-            folder,
-            dtype=torch.float32,
-            use_safetensors=True,
-            trust_remote_code=False,
-            output_loading_info=True,
+            folder, dtype=torch.float32, use_safetensors=True, trust_remote_code=False, output_loading_info=True
         )
         processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
     except Exception as error:  # transformers raises many kinds for a folder that it cannot use

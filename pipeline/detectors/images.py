@@ -33,10 +33,7 @@ def detect_image(
         )
         if score > threshold
     ]
-    return {
-        "hands": _describe_hands(found.hands, threshold, len(objects)) if found.hands else [],
-        "objects": objects,
-    }
+    return {"hands": _describe_hands(found.hands, threshold, len(objects)) if found.hands else [], "objects": objects}
 
 
 def _describe_hands(hands: Hands, threshold: float, object_count: int) -> list[dict[str, Any]]:

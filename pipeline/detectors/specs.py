@@ -44,12 +44,7 @@ class DetectorSource:
 
     @property
     def recipe(self) -> dict[str, Any]:
-        return {
-            "kind": self.kind,
-            "weights": self.digest,
-            "short_side": self.short_side,
-            "nouns": list(self.nouns),
-        }
+        return {"kind": self.kind, "weights": self.digest, "short_side": self.short_side, "nouns": list(self.nouns)}
 
     @property
     def finds_hands(self) -> bool:
@@ -101,9 +96,7 @@ def find_detector(
         config = Path(config_text).expanduser()
         settings = config_digest(config)
         weights = find_weights(source, download=download)
-        return DetectorSource(
-            kind, weights.path, value_digest([settings, weights.digest]), short_side, config
-        )
+        return DetectorSource(kind, weights.path, value_digest([settings, weights.digest]), short_side, config)
     weights = find_weights(f"hf:{source}" if kind == "hf" else source, download=download)
     if kind == "hf" and _model_type(weights.path) in _OPEN_VOCABULARY_MODELS:
         if short_side:
@@ -121,9 +114,7 @@ def assign_roles(specs: Sequence[str]) -> dict[str, str]:
             kind = _find_precomputed(Path(source).expanduser(), ()).kind
         role = "hands" if kind.startswith("hand-object") else "detector"
         if roles.setdefault(role, spec) != spec:
-            raise InputError(
-                f"{roles[role]} and {spec} do the same job. Give one for objects and one for hands."
-            )
+            raise InputError(f"{roles[role]} and {spec} do the same job. Give one for objects and one for hands.")
     return roles
 
 
@@ -150,9 +141,7 @@ def _model_type(folder: Path) -> object:
     try:
         return json.loads((folder / "config.json").read_bytes()).get("model_type")
     except ValueError as error:
-        raise InputError(
-            f"{folder / 'config.json'} is not JSON: {error}. Download the model again."
-        ) from None
+        raise InputError(f"{folder / 'config.json'} is not JSON: {error}. Download the model again.") from None
 
 
 def _find_precomputed(folder: Path, video_ids: Collection[str]) -> DetectorSource:
@@ -160,9 +149,7 @@ def _find_precomputed(folder: Path, video_ids: Collection[str]) -> DetectorSourc
     for kind, endings in _FILE_ENDINGS.items():
         if example := next((path for path in paths if path.name.lower().endswith(endings)), None):
             files = (
-                dict.fromkeys(video_ids, example)
-                if kind == "ego4d-file"
-                else find_files(folder, video_ids, endings)
+                dict.fromkeys(video_ids, example) if kind == "ego4d-file" else find_files(folder, video_ids, endings)
             )
             return DetectorSource(kind, folder, files=files)
     raise InputError(

@@ -61,23 +61,15 @@ class ClipDataset(Dataset[Clip]):
     def __init__(self, store: str | Path, split: str, features: str | None = None) -> None:
         self.manifest = open_extraction(Store(Path(store)), features)
         if split not in self.manifest.splits:
-            raise InputError(
-                f"{store} has no features of the split {split!r}. Extract them with --split {split}."
-            )
+            raise InputError(f"{store} has no features of the split {split!r}. Extract them with --split {split}.")
         self._standings = self.manifest.standings()
         places = self.manifest.locate(split, self._standings)
         for video_id in {sample.video_id for sample in places} & self._standings.keys():
             state, _, message = self._standings[video_id]
             if state in (State.DAMAGED, State.PENDING):
-                raise InputError(
-                    message or f"{video_id} is not extracted yet. Run `naopipe extract-features` again."
-                )
-        self.left_out: dict[Sample, Reason] = {
-            sample: why for sample, why in places.items() if isinstance(why, Reason)
-        }
-        self.samples = sorted(
-            places.keys() - self.left_out.keys(), key=lambda each: (each.video_id, places[each])
-        )
+                raise InputError(message or f"{video_id} is not extracted yet. Run `naopipe extract-features` again.")
+        self.left_out: dict[Sample, Reason] = {sample: why for sample, why in places.items() if isinstance(why, Reason)}
+        self.samples = sorted(places.keys() - self.left_out.keys(), key=lambda each: (each.video_id, places[each]))
 
     def __len__(self) -> int:
         return len(self.samples)

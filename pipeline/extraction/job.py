@@ -36,8 +36,7 @@ class Extraction(Job):
         return {
             DETECTIONS: sampling
             | {"detector": self._detector_source.recipe, "count": self.settings.detections_per_step},
-            FEATURES: sampling
-            | {"backbone": "video-swin-t", "weights": self._backbone.digest, "side": INPUT_SIDE},
+            FEATURES: sampling | {"backbone": "video-swin-t", "weights": self._backbone.digest, "side": INPUT_SIDE},
         }
 
     @property
@@ -59,9 +58,7 @@ class Extraction(Job):
 
         hardware = self.engine.hardware
         if kind == FEATURES:
-            self._swin = VideoSwin(
-                self._backbone.path, self.clip.frames, self.settings.temporal_stride, hardware
-            )
+            self._swin = VideoSwin(self._backbone.path, self.clip.frames, self.settings.temporal_stride, hardware)
         else:
             self._detector = self._detector_source.load(hardware)
 

@@ -22,9 +22,7 @@ _APART = -100.0  # the logit between tokens that only the cyclic shift brings to
 
 def build_stages(path: Path, temporal_stride: int) -> Any:
     """torchvision's model with its weights, cut after the third patch merging."""
-    model = SwinTransformer3d(
-        [temporal_stride, _PATCH_SIDE, _PATCH_SIDE], 96, [2, 2, 6, 0], [3, 6, 12, 24], [*_WINDOW]
-    )
+    model = SwinTransformer3d([temporal_stride, _PATCH_SIDE, _PATCH_SIDE], 96, [2, 2, 6, 0], [3, 6, 12, 24], [*_WINDOW])
     model.features = model.features[:6]
     del model.norm, model.head
     tensors = read_swin_tensors(path, temporal_stride)
@@ -77,21 +75,14 @@ class _WindowAttention(nn.Module):
         self.qkv, self.proj, self.heads = original.qkv, original.proj, original.num_heads
         window = [min(pair) for pair in zip(grid, _WINDOW, strict=True)]
         shifts = [
-            shift if side > most else 0
-            for shift, side, most in zip(original.shift_size, grid, window, strict=True)
+            shift if side > most else 0 for shift, side, most in zip(original.shift_size, grid, window, strict=True)
         ]
 
         places = (
-            torch.cartesian_prod(*map(torch.arange, grid))
-            .view(*grid, 3)
-            .roll([-shift for shift in shifts], (0, 1, 2))
+            torch.cartesian_prod(*map(torch.arange, grid)).view(*grid, 3).roll([-shift for shift in shifts], (0, 1, 2))
         )
-        places = places.view(
-            grid[0] // window[0], window[0], grid[1] // window[1], window[1], -1, window[2], 3
-        )
-        places = (
-            places.permute(0, 2, 4, 1, 3, 5, 6).flatten(3, 5).flatten(0, 2)
-        )  # windows x tokens x (t, y, x)
+        places = places.view(grid[0] // window[0], window[0], grid[1] // window[1], window[1], -1, window[2], 3)
+        places = places.permute(0, 2, 4, 1, 3, 5, 6).flatten(3, 5).flatten(0, 2)  # windows x tokens x (t, y, x)
         order = (places * torch.tensor([grid[1] * grid[2], grid[2], 1])).sum(-1).flatten()
         bias = original.get_relative_position_bias(window)  # 1 x heads x tokens x tokens
         if any(shifts):

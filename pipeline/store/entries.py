@@ -36,9 +36,7 @@ class DamageError(InputError):
 
 
 def write_group(path: Path, attributes: Mapping[str, Any]) -> None:
-    write_text(
-        path / GROUP_FILE, json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes})
-    )
+    write_text(path / GROUP_FILE, json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}))
 
 
 def read_attributes(path: Path) -> dict[str, Any]:
@@ -156,9 +154,7 @@ class _ShardedArray:
     def __init__(self, path: Path, row_count: int, like: NDArray[Any]) -> None:
         row_shape, row_bytes = like.shape[1:], like[0].nbytes
         chunk_rows = min(row_count, max(1, _CHUNK_BYTES // row_bytes))
-        chunks_per_shard = min(
-            math.ceil(row_count / chunk_rows), max(1, _SHARD_BYTES // (chunk_rows * row_bytes))
-        )
+        chunks_per_shard = min(math.ceil(row_count / chunk_rows), max(1, _SHARD_BYTES // (chunk_rows * row_bytes)))
         self._shard = np.empty((chunk_rows * chunks_per_shard, *row_shape), like.dtype)
         self._array = zarr.create_array(
             path,

@@ -71,8 +71,7 @@ class Manifest:
 
     def save(self) -> None:
         fields: dict[str, Any] = {
-            name: getattr(self, name)
-            for name in ("description", "products", "splits", "gap_seconds", "missing_videos")
+            name: getattr(self, name) for name in ("description", "products", "splits", "gap_seconds", "missing_videos")
         }
         write_text(self._folder / _FILE, json.dumps(fields | {"table": self.table.to_json()}))
 
@@ -136,9 +135,7 @@ class Manifest:
         return Standing(State.STORED, entries)
 
 
-def observable_cutoffs(
-    table: SampleTable, splits: list[str], gap_seconds: float
-) -> dict[str, dict[str, float]]:
+def observable_cutoffs(table: SampleTable, splits: list[str], gap_seconds: float) -> dict[str, dict[str, float]]:
     """For each video that the splits need, the cut-off of each sample with something to observe, in time order.
 
     A video brings its samples of every split, so that working on one split never displaces another's rows.

@@ -35,9 +35,7 @@ class Source:
 
     def matches(self, record: SourceRecord) -> bool:
         """A file that was only touched or copied still matches."""
-        return self.bytes == record["bytes"] and (
-            self.stamp == record["stamp"] or self.sha256 == record["sha256"]
-        )
+        return self.bytes == record["bytes"] and (self.stamp == record["stamp"] or self.sha256 == record["sha256"])
 
     @property
     def sha256(self) -> str:

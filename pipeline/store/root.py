@@ -10,14 +10,7 @@ from filelock import BaseFileLock, FileLock
 
 from naopipe.annotations.errors import InputError
 from naopipe.pipeline.digests import value_digest
-from naopipe.pipeline.store.entries import (
-    GROUP_FILE,
-    DamageError,
-    Entry,
-    EntryWriter,
-    read_attributes,
-    write_group,
-)
+from naopipe.pipeline.store.entries import GROUP_FILE, DamageError, Entry, EntryWriter, read_attributes, write_group
 
 FORMAT_VERSION = 1
 _VERSION_ATTRIBUTE = "naopipe_format_version"
@@ -37,16 +30,12 @@ class Store:
         if version is None:
             raise InputError(f"{self.path} is a zarr store that naopipe did not make. Name another folder.")
         if version != FORMAT_VERSION:
-            raise InputError(
-                f"{self.path} has format {version}; this release reads {FORMAT_VERSION}. Upgrade naopipe."
-            )
+            raise InputError(f"{self.path} has format {version}; this release reads {FORMAT_VERSION}. Upgrade naopipe.")
         return True
 
     def require(self) -> None:
         if not self.exists():
-            raise InputError(
-                f"There is no store at {self.path}. Check --store, or run `naopipe extract-features`."
-            )
+            raise InputError(f"There is no store at {self.path}. Check --store, or run `naopipe extract-features`.")
 
     def create(self) -> None:
         if not self.exists():

@@ -41,10 +41,7 @@ class Decoding:
         """The decoder's name. One that is forced but would be wrong is refused."""
         if self.decoder not in DECODERS:
             raise InputError(f"There is no decoder {self.decoder!r}. Choose from: {', '.join(DECODERS)}.")
-        obstacles = {
-            "nvdec": nvdec_reader.obstacle(index, self.device),
-            "decord": decord_reader.obstacle(index),
-        }
+        obstacles = {"nvdec": nvdec_reader.obstacle(index, self.device), "decord": decord_reader.obstacle(index)}
         if obstacle := obstacles.get(self.decoder):
             raise VideoError(f"{index.path}: {obstacle}. Use the decoder auto or pyav.")
         if self.decoder != "auto":

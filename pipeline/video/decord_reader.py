@@ -43,9 +43,7 @@ def obstacle(index: VideoIndex) -> str | None:
     return next((reason for reason, applies in obstacles.items() if applies), None)
 
 
-def read_runs(
-    index: VideoIndex, runs: Sequence[Run], threads: int, deadline_seconds: float
-) -> Generator[Tensor]:
+def read_runs(index: VideoIndex, runs: Sequence[Run], threads: int, deadline_seconds: float) -> Generator[Tensor]:
     """The runs' frames in order: uint8, H x W x 3."""
     frames = np.concatenate([run.frame_indices for run in runs]).tolist()
     shape = (*index.size, 3)

@@ -17,13 +17,7 @@ from typing import IO
 
 
 def _serve(
-    log: IO[bytes],
-    path: str,
-    threads: int,
-    frames: list[int],
-    frame_count: int,
-    shape: list[int],
-    deadline: int,
+    log: IO[bytes], path: str, threads: int, frames: list[int], frame_count: int, shape: list[int], deadline: int
 ) -> None:
     import decord
 

@@ -118,9 +118,7 @@ def _scan(path: Path, _version: tuple[int, int, int]) -> VideoIndex:
             raise damaged(path, "it is shorter than its header says")
         codec, tick = stream.codec_context.codec.canonical_name, stream.time_base or Fraction(1)
         if stream.width * stream.height > MAX_FRAME_PIXELS:
-            raise VideoError(
-                f"{path} has frames of {stream.width}x{stream.height}, over 8192x8192. Scale it down."
-            )
+            raise VideoError(f"{path} has frames of {stream.width}x{stream.height}, over 8192x8192. Scale it down.")
         first, rows = _read_packets(path, container, stream)
     if first is None or first.pts is None:
         raise damaged(path, "no frame can be decoded")
@@ -159,14 +157,8 @@ def _read_packets(
     for packet in container.demux(stream):
         if packet.size:
             if packet.pts is None:
-                raise VideoError(
-                    f"{path} has frames without timestamps. Re-encode it as MP4, for example with ffmpeg."
-                )
-            coding = (
-                bitstream.describe(codec, memoryview(packet), length_bytes)
-                if length_bytes
-                else bitstream.Coding()
-            )
+                raise VideoError(f"{path} has frames without timestamps. Re-encode it as MP4, for example with ffmpeg.")
+            coding = bitstream.describe(codec, memoryview(packet), length_bytes) if length_bytes else bitstream.Coding()
             if coding is None or packet.is_corrupt:
                 raise damaged(path, f"the packet at byte {packet.pos} is broken")
             rows.append((packet.pts, packet.duration or 0, packet.is_discard, packet.is_keyframe, *coding))

@@ -35,8 +35,7 @@ def obstacle(index: VideoIndex, device: torch.device) -> str | None:
         ),
         "NVDEC is used for 8-bit 4:2:0 only": picture.pixel_format not in ("yuv420p", "yuvj420p"),
         "NVDEC is used for BT.601 and BT.709 colours only": picture.colorspace not in _LUMA_SHARES,
-        "NVDEC needs sides of 144 to 4096 pixels": picture.height not in _SIDES
-        or picture.width not in _SIDES,
+        "NVDEC needs sides of 144 to 4096 pixels": picture.height not in _SIDES or picture.width not in _SIDES,
     }
     return next((reason for reason, applies in obstacles.items() if applies), None)
 
@@ -72,16 +71,12 @@ def nv12_to_rgb(nv12: Tensor, picture: Picture) -> Tensor:
 
 
 @functools.cache
-def _colour_conversion(
-    colorspace: int, full_range: bool, device: torch.device
-) -> tuple[float, Tensor, Tensor]:
+def _colour_conversion(colorspace: int, full_range: bool, device: torch.device) -> tuple[float, Tensor, Tensor]:
     red, blue = _LUMA_SHARES[colorspace]
     green = 1 - red - blue
     black, luma_gain, chroma_gain = (0, 1.0, 1.0) if full_range else (16, 255 / 219, 255 / 224)
     from_u, from_v = 2 * (1 - blue), 2 * (1 - red)
-    matrix = chroma_gain * torch.tensor(
-        [[0, -from_u * blue / green, from_u], [from_v, -from_v * red / green, 0]]
-    )
+    matrix = chroma_gain * torch.tensor([[0, -from_u * blue / green, from_u], [from_v, -from_v * red / green, 0]])
     bias = 0.5 - black * luma_gain - 128 * matrix.sum(0)  # the half rounds, since the cast to uint8 floors
     return luma_gain, matrix.to(device), bias.to(device)
 

@@ -36,9 +36,7 @@ def read_packets(
                 break  # the seek overshot
         if found:
             break
-    raise damaged(
-        index.path, f"the packets for {index.frame_seconds[run.frame_indices[0]]:.3f} s cannot be found"
-    )
+    raise damaged(index.path, f"the packets for {index.frame_seconds[run.frame_indices[0]]:.3f} s cannot be found")
 
 
 def pick_frames(decoded: Iterable[tuple[int | None, Frame]], index: VideoIndex, run: Run) -> Iterator[Frame]:
@@ -50,9 +48,7 @@ def pick_frames(decoded: Iterable[tuple[int | None, Frame]], index: VideoIndex, 
             found += 1
             yield frame
     if found < len(wanted):
-        raise damaged(
-            index.path, f"the frame at {index.frame_seconds[run.frame_indices[found]]:.3f} s does not decode"
-        )
+        raise damaged(index.path, f"the frame at {index.frame_seconds[run.frame_indices[found]]:.3f} s does not decode")
 
 
 def turn_upright(pixels: Tensor, orientation: Orientation) -> Tensor:

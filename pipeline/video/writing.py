@@ -17,12 +17,13 @@ def write_video(
     rate: Fraction | int,
     *,
     codec: str = "libx264",
+    container_format: str | None = None,
     options: Mapping[str, str] | None = None,
     ticks: Sequence[int] | None = None,
 ) -> None:
     """`frames` are RGB, H x W x 3. `ticks` gives each one's time in units of 1 / `rate`; by default 0, 1, 2..."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with av.open(f"file:{path}", "w") as container:
+    with av.open(f"file:{path}", "w", container_format) as container:
         stream = container.add_stream(codec, rate, dict(options or {}))
         assert isinstance(stream, VideoStream)
         stream.height, stream.width = size

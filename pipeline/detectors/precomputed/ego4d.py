@@ -27,9 +27,7 @@ class Ego4dFile(StoredDetections):
         by_video, self.class_count = _read(path, path.stat().st_ctime_ns)
         self._tables = by_video.get(video.video_id, {})
         if not self._tables:
-            raise VideoError(
-                f"{path} has no uid {video.video_id}_<frame>. Choose a detector that runs on the frames."
-            )
+            raise VideoError(f"{path} has no uid {video.video_id}_<frame>. Choose a detector that runs on the frames.")
         if (last := max(self._tables)) / _RATE > video.duration_seconds + SLACK_SECONDS:
             raise VideoError(
                 f"{path} lists frame {last} of {video.video_id}, which lasts {video.duration_seconds:.2f} s. "

@@ -28,6 +28,4 @@ class DetectionFiles(Detector):
         return self._reader(self._files[video.video_id], video)
 
     def detect(self, frames: Frames) -> Detections:
-        raise InputError(
-            "Precomputed detections belong to videos. Use them with curate-ek100 or extract-features."
-        )
+        raise InputError("Precomputed detections belong to videos. Use them with curate-ek100 or extract-features.")

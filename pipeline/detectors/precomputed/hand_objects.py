@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 from torch.nn.utils.rnn import pad_sequence
 
 from naopipe.annotations.errors import VideoError
+from naopipe.annotations.nao import Step
 from naopipe.pipeline.checkpoints import load_pickle
 from naopipe.pipeline.detectors import boxes
 from naopipe.pipeline.detectors.base import Detections, Hands, VideoFacts, take
@@ -32,21 +33,17 @@ _SCHEMA = {
 class HandObjectFile(StoredDetections):
     class_count = 1
     class_names = ("object in contact",)
-    hand_method = "official_hand_object"
+    hand_method = Step.OFFICIAL_HAND_OBJECT
 
     def __init__(self, path: Path, video: VideoFacts) -> None:
         self._path, self._video_id = path, video.video_id
         self._messages = load_pickle(path)
-        if not isinstance(self._messages, list) or not all(
-            isinstance(each, bytes) for each in self._messages
-        ):
+        if not isinstance(self._messages, list) or not all(isinstance(each, bytes) for each in self._messages):
             raise self._foreign("it is not a list of messages")
         self._rate = find_rate(path, len(self._messages), video, [official_rate(video.video_id)])
 
     def detect(self, frames: Frames) -> Detections:
-        messages = [
-            self._parse(min(entry, len(self._messages) - 1)) for entry in entries_at(frames, self._rate)
-        ]
+        messages = [self._parse(min(entry, len(self._messages) - 1)) for entry in entries_at(frames, self._rate)]
         objects = Detections.from_rows(
             [
                 torch.tensor([(*_corners(each), each.score, 0) for each in frame.objects]).view(-1, 6)
@@ -55,10 +52,7 @@ class HandObjectFile(StoredDetections):
         )
         # Columns: four corners, score, contact, side, offset. The row of zeros stands for "no hand".
         tables = [
-            [
-                *((*_corners(h), h.score, h.state, h.side, h.offset.x, h.offset.y) for h in frame.hands),
-                (0.0,) * 9,
-            ]
+            [*((*_corners(h), h.score, h.state, h.side, h.offset.x, h.offset.y) for h in frame.hands), (0.0,) * 9]
             for frame in messages
         ]
         hands = pad_sequence([torch.tensor(table) for table in tables], batch_first=True)
@@ -78,9 +72,7 @@ class HandObjectFile(StoredDetections):
         except DecodeError:
             raise self._foreign(f"entry {entry} cannot be decoded") from None
         if (frame.video_id.upper(), frame.frame_number) != (self._video_id, entry + 1):
-            raise self._foreign(
-                f"frame {entry + 1} is recorded as frame {frame.frame_number} of {frame.video_id!r}"
-            )
+            raise self._foreign(f"frame {entry + 1} is recorded as frame {frame.frame_number} of {frame.video_id!r}")
         return frame
 
     def _foreign(self, finding: str) -> VideoError:

@@ -41,9 +41,7 @@ class RulstmFile(StoredDetections):
     def _load(self) -> NDArray[Any]:
         try:
             with self._path.open("rb") as file:
-                read_header = (
-                    npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-                )
+                read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
                 is_pickled = read_header(file)[2].hasobject
                 tables = load_pickle(self._path, file.tell()) if is_pickled else np.load(self._path)
         except (ValueError, EOFError) as error:
@@ -63,6 +61,4 @@ class RulstmFile(StoredDetections):
         return torch.tensor(table).roll(-1, 1)
 
     def _foreign(self, finding: object) -> VideoError:
-        return VideoError(
-            f"{self._path} is not a file of RULSTM's detections ({finding}). Download it again."
-        )
+        return VideoError(f"{self._path} is not a file of RULSTM's detections ({finding}). Download it again.")

@@ -44,9 +44,7 @@ class Convention:
 
     def resized_size(self, size: tuple[int, int]) -> tuple[int, int]:
         scale = self.scale_for(size)
-        height, width = (
-            max(1, round(side * scale) if self.caffe else int(side * scale + 0.5)) for side in size
-        )
+        height, width = (max(1, round(side * scale) if self.caffe else int(side * scale + 0.5)) for side in size)
         return height, width
 
     def prepare(self, pixels: Tensor, dtype: torch.dtype) -> Tensor:
@@ -60,9 +58,7 @@ class Convention:
         else:  # within one grey level of Pillow, which half precision blurs anyway
             pixels = resize(pixels, (height, width))
         mean = torch.tensor(self.mean_bgr[::-1]).to(pixels.device, non_blocking=True).view(3, 1, 1)
-        padded = functional.pad(
-            (pixels - mean).to(dtype), (0, -width % self.pad_to, 0, -height % self.pad_to)
-        )
+        padded = functional.pad((pixels - mean).to(dtype), (0, -width % self.pad_to, 0, -height % self.pad_to))
         return padded.contiguous(memory_format=torch.channels_last)
 
     def cell_anchors(self, stride: int, sides: tuple[int, ...]) -> Tensor:
@@ -72,16 +68,11 @@ class Convention:
             for side in sides:
                 if self.caffe:
                     cell_width = round(stride / math.sqrt(ratio))
-                    width, height = (
-                        cell_width * side / stride - 1,
-                        round(cell_width * ratio) * side / stride - 1,
-                    )
+                    width, height = (cell_width * side / stride - 1, round(cell_width * ratio) * side / stride - 1)
                 else:
                     width, height = side / math.sqrt(ratio), side * math.sqrt(ratio)
                 centre = (stride - 1) / 2 if self.caffe else 0
-                anchors.append(
-                    [centre - width / 2, centre - height / 2, centre + width / 2, centre + height / 2]
-                )
+                anchors.append([centre - width / 2, centre - height / 2, centre + width / 2, centre + height / 2])
         return torch.tensor(anchors)
 
     def decode(self, references: Tensor, deltas: Tensor) -> Tensor:
@@ -98,9 +89,7 @@ class Convention:
         """The boxes as plain area formulas need them."""
         return torch.cat((boxes_xyxy[..., :2], boxes_xyxy[..., 2:] + 1), -1) if self.caffe else boxes_xyxy
 
-    def survivors(
-        self, boxes_xyxy: Tensor, valid: Tensor, iou: float, classes: Tensor | None = None
-    ) -> Tensor:
+    def survivors(self, boxes_xyxy: Tensor, valid: Tensor, iou: float, classes: Tensor | None = None) -> Tensor:
         at_equality_too = 1e-7 if self.caffe else 0
         return nms.survivors(self.with_last_pixel(boxes_xyxy), valid, iou - at_equality_too, classes)
 
@@ -116,9 +105,7 @@ DETECTRON2 = Convention(
     max_log_growth=math.log(1000 / 16),
     final_nms_iou=0.5,
 )
-DETECTRON1 = dataclasses.replace(
-    DETECTRON2, caffe=True, mean_bgr=_CAFFE_MEAN, roi_samples=2, far_corner_shift=-1
-)
+DETECTRON1 = dataclasses.replace(DETECTRON2, caffe=True, mean_bgr=_CAFFE_MEAN, roi_samples=2, far_corner_shift=-1)
 HAND_OBJECT = Convention(
     caffe=True,
     mean_bgr=_CAFFE_MEAN,
@@ -150,9 +137,7 @@ def _resize_as_opencv(pixels: Tensor, size: tuple[int, int], scale: float) -> Te
     pixels = pixels.permute(0, 2, 3, 1)
     for axis, length in enumerate(size, start=1):
         last = pixels.shape[axis] - 1
-        places = (
-            (torch.arange(length, dtype=torch.float64, device=pixels.device) + 0.5) / scale - 0.5
-        ).clamp(0, last)
+        places = ((torch.arange(length, dtype=torch.float64, device=pixels.device) + 0.5) / scale - 0.5).clamp(0, last)
         before = places.long()
         weights = (places - before).float().view(-1, *[1] * (3 - axis))
         neighbours = (pixels.index_select(axis, at).float() for at in (before, (before + 1).clamp(max=last)))

@@ -45,9 +45,7 @@ class FasterRcnn(Detector):
         ]
         self._classify = checkpoint.linear(names.CLASSIFIER, self.class_count + 1, _HIDDEN)
         self._regress = checkpoint.linear(names.REGRESSOR, 4 * self.class_count, _HIDDEN)
-        checkpoint.finish(
-            f"a ResNet-{depth} FPN Faster R-CNN (other models run as detectron2:CONFIG,WEIGHTS)"
-        )
+        checkpoint.finish(f"a ResNet-{depth} FPN Faster R-CNN (other models run as detectron2:CONFIG,WEIGHTS)")
 
     @torch.inference_mode()
     def detect(self, frames: Frames) -> Detections:
@@ -73,12 +71,7 @@ class FasterRcnn(Detector):
         if convention.caffe:
             proposals, resized = proposals / convention.scale_for(frames.size), frames.size
         found, _ = regions.choose(
-            scores,
-            proposals,
-            deltas,
-            self.usual_threshold,
-            convention,
-            lambda box: convention.clip(box, resized),
+            scores, proposals, deltas, self.usual_threshold, convention, lambda box: convention.clip(box, resized)
         )
         if convention.caffe:
             return found
@@ -93,9 +86,7 @@ class _Pyramid:
         self._stages = [Stage(checkpoint, stage, depth) for stage in _STAGES]
         self._laterals, self._outputs = [], []
         for stage in _STAGES:
-            lateral = checkpoint.weight_and_bias(
-                f"backbone.fpn_lateral{stage}", _CHANNELS, 64 * 2**stage, 1, 1
-            )
+            lateral = checkpoint.weight_and_bias(f"backbone.fpn_lateral{stage}", _CHANNELS, 64 * 2**stage, 1, 1)
             output = checkpoint.weight_and_bias(f"backbone.fpn_output{stage}", _CHANNELS, _CHANNELS, 3, 3)
             self._laterals.append(checkpoint.convolution(*lateral))
             self._outputs.append(checkpoint.convolution(*output))

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from naopipe.annotations.nao import Step
 from naopipe.pipeline.checkpoints import load_tensors
 from naopipe.pipeline.detectors import boxes
 from naopipe.pipeline.detectors.base import Contact, Detections, Detector, Hands, take
@@ -29,7 +30,7 @@ _CONTEXT_MARGIN = 0.3
 class HandObjectDetector(Detector):
     class_count = 1
     class_names = ("object in contact",)
-    hand_method = "hand_object"
+    hand_method = Step.HAND_OBJECT
     usual_threshold = HAND_OBJECT_THRESHOLD
 
     def __init__(self, path: Path, hardware: Hardware, short_side: int | None = None) -> None:
@@ -75,16 +76,10 @@ class HandObjectDetector(Detector):
         hands = hands.top(max(1, int((hands.scores > 0).sum(1).max())))
         sources = sources[:, : hands.scores.shape[1]]
         context = self._describe(maps, _context_boxes(take(proposals, sources), *size))
-        contact = (
-            self._contact(self._contact_hidden(context).relu())
-            .argmax(-1)
-            .where(hands.scores > 0, Contact.NONE)
-        )
+        contact = self._contact(self._contact_hidden(context).relu()).argmax(-1).where(hands.scores > 0, Contact.NONE)
         magnitude, direction = self._offset(context).split((1, 2), -1)
         direction = 0.1 * functional.normalize(direction, dim=-1)
-        held = match_by_offset(
-            boxes.centres(hands.boxes_xyxy) + 10000 * magnitude * direction, contact, objects
-        )
+        held = match_by_offset(boxes.centres(hands.boxes_xyxy) + 10000 * magnitude * direction, contact, objects)
         is_right = self._side(take(features, sources))[..., 0] > 0
         offsets = torch.cat((magnitude, direction), -1)
         return objects.with_hands(Hands(hands.boxes_xyxy, hands.scores, held, contact, is_right, offsets))

@@ -72,16 +72,12 @@ class Checkpoint:
 
     def convolution(self, weight: Tensor, bias: Tensor, stride: int = 1) -> Convolution:
         device, dtype = self._hardware.device, self._hardware.dtype
-        return Convolution(
-            weight.to(device, dtype, memory_format=torch.channels_last), bias.to(device, dtype), stride
-        )
+        return Convolution(weight.to(device, dtype, memory_format=torch.channels_last), bias.to(device, dtype), stride)
 
     def linear(self, name: str, outputs: int, inputs: int, *, exact: bool = True) -> Linear:
         """`exact` keeps it in float32, as the layers that give scores and boxes need."""
         dtype = torch.float32 if exact else self._hardware.dtype
-        return Linear(
-            *(part.to(self._hardware.device, dtype) for part in self.weight_and_bias(name, outputs, inputs))
-        )
+        return Linear(*(part.to(self._hardware.device, dtype) for part in self.weight_and_bias(name, outputs, inputs)))
 
     def finish(self, model: str) -> None:
         require_shapes(self._path, self._tensors, self._asked, model)

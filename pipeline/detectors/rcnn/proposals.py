@@ -23,18 +23,12 @@ class Level(NamedTuple):
 
 class Proposer:
     def __init__(
-        self,
-        checkpoint: Checkpoint,
-        convention: Convention,
-        levels: Sequence[Level],
-        channels: tuple[int, int],
+        self, checkpoint: Checkpoint, convention: Convention, levels: Sequence[Level], channels: tuple[int, int]
     ) -> None:
         """`channels` are those of the feature maps and of the head's hidden layer."""
         (inputs, hidden), anchors = channels, 3 * len(levels[0].anchor_sides)
         self._convention, self._anchor_count = convention, anchors
-        self._hidden = checkpoint.convolution(
-            *checkpoint.weight_and_bias(f"{HEAD}.conv", hidden, inputs, 3, 3)
-        )
+        self._hidden = checkpoint.convolution(*checkpoint.weight_and_bias(f"{HEAD}.conv", hidden, inputs, 3, 3))
         logits = checkpoint.weight_and_bias(f"{HEAD}.objectness_logits", anchors, hidden, 1, 1)
         deltas = checkpoint.weight_and_bias(f"{HEAD}.anchor_deltas", 4 * anchors, hidden, 1, 1)
         # One convolution gives both, with zeros that round its width up to what tensor cores take.
@@ -64,15 +58,9 @@ class Proposer:
         (stride, cell_anchors), per_cell = level, self._anchor_count
         cells = self._outputs(self._hidden.rectified(maps)).permute(0, 2, 3, 1).flatten(1, 2)
         logits = cells[..., :per_cell].flatten(1).float()
-        logits, best = functional.pad(logits, (0, max(0, count - logits.shape[1])), value=-torch.inf).topk(
-            count
-        )
+        logits, best = functional.pad(logits, (0, max(0, count - logits.shape[1])), value=-torch.inf).topk(count)
         cell, anchor = (best // per_cell).clamp(max=cells.shape[1] - 1), best % per_cell
         column, row = cell % maps.shape[3], cell // maps.shape[3]
         anchors = cell_anchors[anchor] + torch.stack((column, row, column, row), -1) * stride
         deltas = cells[..., per_cell : 5 * per_cell].unflatten(-1, (per_cell, 4))
-        return (
-            logits,
-            anchors,
-            deltas[torch.arange(len(maps), device=maps.device)[:, None], cell, anchor].float(),
-        )
+        return (logits, anchors, deltas[torch.arange(len(maps), device=maps.device)[:, None], cell, anchor].float())

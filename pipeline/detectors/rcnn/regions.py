@@ -70,7 +70,5 @@ def choose(
         unsettled = (keep.sum(1) < MAX_DETECTIONS) & (best[:, -1] > threshold)
         if candidates >= scores[0].numel() or not unsettled.any():
             best = best.where(keep, 0)
-            return Detections.best_of(placed, best, classes), Detections.best_of(
-                placed, best, sources
-            ).classes
+            return Detections.best_of(placed, best, classes), Detections.best_of(placed, best, sources).classes
         candidates *= 2

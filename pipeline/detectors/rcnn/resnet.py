@@ -11,9 +11,7 @@ _BLOCKS = {50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
 
 def find_depth(checkpoint: Checkpoint) -> int:
     """The smallest ResNet that has room for every block of the third stage."""
-    too_small = {
-        depth: f"{TRUNK}.res4.{blocks[2]}.conv1.weight" in checkpoint for depth, blocks in _BLOCKS.items()
-    }
+    too_small = {depth: f"{TRUNK}.res4.{blocks[2]}.conv1.weight" in checkpoint for depth, blocks in _BLOCKS.items()}
     return min(_BLOCKS, key=lambda depth: (too_small[depth], depth))
 
 
@@ -25,9 +23,7 @@ class Stem:
 
     def __call__(self, images: Tensor) -> Tensor:
         maps = self._convolution.rectified(images)
-        return functional.max_pool2d(
-            maps, 3, 2, 0 if self._caffe_pooling else 1, ceil_mode=self._caffe_pooling
-        )
+        return functional.max_pool2d(maps, 3, 2, 0 if self._caffe_pooling else 1, ceil_mode=self._caffe_pooling)
 
 
 class Stage:
@@ -47,9 +43,7 @@ class _Bottleneck:
         name, inner = f"{TRUNK}.res{stage}.{block}", 16 * 2**stage
         inputs = 4 * inner if block else 64 if stage == 2 else 2 * inner
         stride = 2 if block == 0 and stage > 2 else 1
-        self._narrow = checkpoint.convolution(
-            *checkpoint.folded(f"{name}.conv1", inner, inputs, 1, 1), stride
-        )
+        self._narrow = checkpoint.convolution(*checkpoint.folded(f"{name}.conv1", inner, inputs, 1, 1), stride)
         self._mix = checkpoint.convolution(*checkpoint.folded(f"{name}.conv2", inner, inner, 3, 3))
         self._widen = checkpoint.convolution(*checkpoint.folded(f"{name}.conv3", 4 * inner, inner, 1, 1))
         self._shortcut = None

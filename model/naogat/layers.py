@@ -1,0 +1,80 @@
+"""Transformer layers in DETR's manner: positions are added to queries and keys, never to values.
+
+The norm comes before each sublayer, which trains without DETR's long schedule.
+"""
+
+from typing import NamedTuple
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from naopipe.model.settings import NaogatSettings
+
+
+def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
+
+
+class Attention(nn.Module):
+    def __init__(self, settings: NaogatSettings) -> None:
+        super().__init__()
+        self.heads = settings.heads
+        self.query, self.key, self.value, self.output = (nn.Linear(settings.width, settings.width) for _ in range(4))
+
+    def forward(self, queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor | None) -> Tensor:
+        """`visible` broadcasts to B x queries x keys."""
+        projected = (self.query(queries), self.key(keys), self.value(values))
+        query, key, value = (each.unflatten(-1, (self.heads, -1)).transpose(1, 2) for each in projected)
+        mixed = functional.scaled_dot_product_attention(
+            query, key, value, None if visible is None else visible[:, None]
+        )
+        output: Tensor = self.output(mixed.transpose(1, 2).flatten(2))
+        return output
+
+
+class Memory(NamedTuple):
+    """What a decoder attends to."""
+
+    tokens: Tensor
+    positions: Tensor
+    visible: Tensor
+
+
+class Transformer(nn.Module):
+    """Self-attention, attention to a memory if it is a decoder, and a feed-forward network, in each layer."""
+
+    def __init__(self, settings: NaogatSettings, layers: int, *, decoder: bool = False) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(_Layer(settings, decoder) for _ in range(layers))
+        self.norm = nn.LayerNorm(settings.width)
+
+    def forward(
+        self, tokens: Tensor, positions: Tensor, visible: Tensor | None = None, memory: Memory | None = None
+    ) -> Tensor:
+        for layer in self.layers:
+            tokens = layer(tokens, positions, visible, memory)
+        normed: Tensor = self.norm(tokens)
+        return normed
+
+
+class _Layer(nn.Module):
+    def __init__(self, settings: NaogatSettings, decoder: bool) -> None:
+        super().__init__()
+        self.self_norm, self.self_attention = nn.LayerNorm(settings.width), Attention(settings)
+        if decoder:
+            self.memory_norm, self.memory_attention = nn.LayerNorm(settings.width), Attention(settings)
+        self.norm, self.feedforward = (
+            nn.LayerNorm(settings.width),
+            mlp(settings.width, settings.feedforward, settings.width),
+        )
+        self.dropout = nn.Dropout(settings.dropout)
+
+    def forward(self, tokens: Tensor, positions: Tensor, visible: Tensor | None, memory: Memory | None) -> Tensor:
+        normed = self.self_norm(tokens)
+        placed = normed + positions
+        tokens = tokens + self.dropout(self.self_attention(placed, placed, normed, visible))
+        if memory is not None:
+            queries, keys = self.memory_norm(tokens) + positions, memory.tokens + memory.positions
+            tokens = tokens + self.dropout(self.memory_attention(queries, keys, memory.tokens, memory.visible))
+        output: Tensor = tokens + self.dropout(self.feedforward(self.norm(tokens)))
+        return output

@@ -1,0 +1,189 @@
+"""NAOGAT (Thakur et al., section 3) on cached features.
+
+Shapes: B clips of T steps, Q detections a step, N queries, width D. docs/naogat.md lists the readings taken
+where the paper is silent.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from naopipe.model.naogat.geometry import cell_centres, footprints, sine_positions, to_centre_size, to_corners
+from naopipe.model.naogat.layers import Memory, Transformer, mlp
+from naopipe.model.settings import NaogatSettings
+from naopipe.pipeline.detectors.boxes import centres
+from naopipe.pipeline.extraction.dataset import Clip
+from naopipe.pipeline.extraction.shapes import LAST_MAP_SHAPE, MAP_SHAPE
+
+_SIDE = MAP_SHAPE[0]
+_CELLS = _SIDE**2
+
+
+class Dimensions(NamedTuple):
+    """What the data decides."""
+
+    steps: int
+    verbs: int
+    nouns: int
+    actions: int
+
+
+class Prediction(NamedTuple):
+    boxes_xyxy: Tensor
+    """B x N x 4, as fractions of the frame."""
+    nouns: Tensor
+    """B x N x (nouns + 1) logits. The last is "not the next active object"."""
+    verbs: Tensor
+    """B x N x verbs logits. With per-clip motion, every query has the clip's."""
+    ttc_seconds: Tensor
+    """B x N."""
+    clip_verbs: Tensor
+    clip_nouns: Tensor
+    clip_actions: Tensor
+    steps: Tensor
+    """B x T x D: what the motion decoder is given (z' in the paper)."""
+    next_steps: Tensor
+    """B x T x D: its guess at the step after each."""
+
+
+class Naogat(nn.Module):
+    def __init__(self, settings: NaogatSettings, dimensions: Dimensions) -> None:
+        super().__init__()
+        width, self.per_query = settings.width, settings.motion == "per_query"
+        self.encoder = Encoder(settings)
+        self.nao_decoder = NaoDecoder(settings, dimensions.nouns)
+        self.dynamics = ObjectDynamics(settings, dimensions.steps)
+        self.motion_decoder = MotionDecoder(settings, dimensions.steps)
+        self.clip_verbs = nn.Linear(width, dimensions.verbs)
+        self.clip_nouns = nn.Linear(width, dimensions.nouns)
+        self.clip_actions = nn.Linear(width, dimensions.actions)
+        self.ttc = mlp(2 * width if self.per_query else width, width, 1)
+        if self.per_query:
+            self.verbs = mlp(2 * width, width, dimensions.verbs)
+
+    def forward(self, clip: Clip) -> Prediction:
+        boxes = (clip.boxes_xyxy / frame_extent(clip)[:, None, None]).clamp(0, 1)
+        detected = clip.scores > 0
+        video_memory, last_step = self.encoder(clip.maps, boxes, clip.scores)
+        queries, nouns, refined = self.nao_decoder(last_step, clip.last_map, boxes[:, -1], detected[:, -1])
+
+        # Eq. 3 adds the queries to the last step: here their mean, weighted by how sure each is of an object.
+        confidence = nouns.detach().float().softmax(-1)[..., :-1].amax(-1, keepdim=True)
+        nao = (confidence * queries).sum(1) / confidence.sum(1).clamp(min=1e-6)
+        steps, next_steps = self.motion_decoder(video_memory, self.dynamics(boxes, detected), nao, padded_steps(clip))
+        future = next_steps[:, -1]
+
+        clip_verbs = self.clip_verbs(future)
+        motion = future[:, None].expand_as(queries)
+        if self.per_query:
+            motion = torch.cat((motion, queries), -1)
+        verbs = self.verbs(motion) if self.per_query else clip_verbs[:, None].expand(-1, queries.shape[1], -1)
+        ttc_seconds = functional.softplus(self.ttc(motion)[..., 0].float())
+        heads = (clip_verbs, self.clip_nouns(future), self.clip_actions(future))
+        return Prediction(refined, nouns, verbs, ttc_seconds, *heads, steps, next_steps)
+
+
+def frame_extent(clip: Clip) -> Tensor:
+    """B x 4: what turns boxes from fractions of the frame into pixels."""
+    return clip.frame_size.flip(-1).repeat(1, 2)
+
+
+def padded_steps(clip: Clip) -> Tensor:
+    """B x T: steps whose frames all lie before the video. The last step never does."""
+    return clip.padded.unflatten(1, (clip.maps.shape[1], -1)).all(-1)
+
+
+class Encoder(nn.Module):
+    """Sections 3.2 and 3.3: within each step, the map's cells and the detections attend to each other."""
+
+    def __init__(self, settings: NaogatSettings) -> None:
+        super().__init__()
+        self.width = settings.width
+        self.project = nn.Sequential(nn.LayerNorm(MAP_SHAPE[-1]), nn.Linear(MAP_SHAPE[-1], self.width))
+        self.embed_objects = mlp(5, self.width, self.width)
+        self.transformer = Transformer(settings, settings.layers)
+
+    def forward(self, maps: Tensor, boxes: Tensor, scores: Tensor) -> tuple[Tensor, Memory]:
+        """The video-only memory, B x T x 49 x D, and the last step's global context."""
+        objects = self.embed_objects(torch.cat((boxes, scores[..., None]), -1))
+        tokens = torch.cat((self.project(maps.flatten(2, 3).float()), objects), 2).float()
+        places = torch.cat((cell_centres(_SIDE, maps.device).expand(*maps.shape[:2], -1, -1), centres(boxes)), 2)
+        positions = sine_positions(places, self.width)
+        visible = functional.pad(scores > 0, (_CELLS, 0), value=True)[:, :, None]
+        encoded = self.transformer(*(each.flatten(0, 1) for each in (tokens, positions, visible))).view_as(tokens)
+        return encoded[:, :, :_CELLS], Memory(encoded[:, -1], positions[:, -1], visible[:, -1])
+
+
+class NaoDecoder(nn.Module):
+    """Section 3.4: a query for each detection of the last step, and learned ones where detections run out."""
+
+    def __init__(self, settings: NaogatSettings, nouns: int) -> None:
+        super().__init__()
+        width, count = settings.width, settings.queries
+        self.project = nn.Sequential(nn.LayerNorm(LAST_MAP_SHAPE[-1]), nn.Linear(LAST_MAP_SHAPE[-1], width))
+        self.learned_queries = nn.Parameter(torch.randn(count, width))
+        self.learned_boxes = nn.Parameter(torch.cat((torch.randn(count, 2), torch.full((count, 2), -1.0)), 1))
+        self.transformer = Transformer(settings, settings.layers, decoder=True)
+        self.embed_boxes = mlp(4, width, width)
+        self.nouns = mlp(width, width, nouns + 1)
+        self.offsets = mlp(width, width, 4)
+        for parameter in self.offsets[-1].parameters():  # training starts from the detector's own boxes
+            nn.init.zeros_(parameter)
+
+    def forward(self, memory: Memory, last_map: Tensor, boxes: Tensor, detected: Tensor) -> tuple[Tensor, ...]:
+        """The decoded queries, their noun logits and their refined boxes."""
+        spare = len(self.learned_queries) - boxes.shape[1]  # negative padding drops the weakest detections
+        boxes, detected = (functional.pad(boxes, (0, 0, 0, spare)), functional.pad(detected, (0, spare))[..., None])
+        regions = footprints(boxes, LAST_MAP_SHAPE[0]) @ last_map.flatten(1, 2).float()
+        queries = torch.where(detected, self.project(regions.float()), self.learned_queries)
+        guess_logits = torch.where(detected, to_centre_size(boxes).logit(1e-3), self.learned_boxes)
+        guesses = guess_logits.sigmoid()
+        positions = sine_positions(guesses[..., :2], queries.shape[-1])
+        decoded = self.transformer(queries + self.embed_boxes(guesses), positions, memory=memory)
+        return (decoded, self.nouns(decoded), to_corners((guess_logits + self.offsets(decoded).float()).sigmoid()))
+
+
+class ObjectDynamics(nn.Module):
+    """Section 3.5, Eq. 1: boxes attend to those of their own and earlier steps, and are spread over the map."""
+
+    def __init__(self, settings: NaogatSettings, steps: int) -> None:
+        super().__init__()
+        self.embed_boxes = mlp(4, settings.width, settings.width)
+        self.times = nn.Parameter(0.1 * torch.randn(steps, 1, settings.width))
+        self.transformer = Transformer(settings, 1)
+
+    def forward(self, boxes: Tensor, detected: Tensor) -> Tensor:
+        """B x T x 49 x D."""
+        tokens = self.embed_boxes(boxes) + self.times
+        steps, per_step = detected.shape[1:]
+        positions = sine_positions(centres(boxes), tokens.shape[-1]).flatten(1, 2)
+        visible = _causal(torch.arange(steps * per_step, device=boxes.device) // per_step, detected.flatten(1))
+        moving: Tensor = self.transformer(tokens.flatten(1, 2), positions, visible).view_as(tokens)
+        shares = footprints(boxes, _SIDE) * detected[..., None]
+        # A box adds its whole token to the cells that it covers most, whatever its size.
+        return (shares / shares.amax(-1, keepdim=True).clamp(min=1e-6)).transpose(-1, -2) @ moving
+
+
+class MotionDecoder(nn.Module):
+    """Section 3.5, Eqs. 2 and 3: one token a step, from which a causal transformer predicts the next."""
+
+    def __init__(self, settings: NaogatSettings, steps: int) -> None:
+        super().__init__()
+        self.fuse = nn.Sequential(nn.LayerNorm(settings.width), mlp(settings.width, settings.width, settings.width))
+        self.times = nn.Parameter(0.1 * torch.randn(steps, settings.width))
+        self.transformer = Transformer(settings, settings.layers)
+
+    def forward(self, video_memory: Tensor, dynamics: Tensor, nao: Tensor, padded: Tensor) -> tuple[Tensor, Tensor]:
+        # Normed like the transformer's output, which the feature loss compares it with.
+        steps = functional.layer_norm(self.fuse(video_memory + dynamics).float().mean(2), nao.shape[-1:])
+        guided = torch.cat((steps[:, :-1], steps[:, -1:] + nao[:, None]), 1)
+        visible = _causal(torch.arange(steps.shape[1], device=steps.device), ~padded)
+        return steps, self.transformer(guided + self.times, self.times, visible)
+
+
+def _causal(times: Tensor, real: Tensor) -> Tensor:
+    """B x L x L: each token sees itself, and the real tokens that are not later than it."""
+    itself = torch.eye(len(times), dtype=torch.bool, device=times.device)
+    return ((times[:, None] >= times) & real[:, None]) | itself

@@ -1,0 +1,30 @@
+"""An epoch's line on the terminal and its points in TensorBoard."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from naopipe.model.training.runs import Run, RunState
+from naopipe.pipeline.progress import console
+
+
+def log_epoch(run: Run, state: RunState, epochs: int) -> None:
+    from torch.utils.tensorboard import SummaryWriter
+
+    epoch = state.history[-1]
+    scalars = {"loss": epoch["losses"], state.split: epoch["metrics"] | {"loss": epoch["loss"]}}
+    # purge_step hides the points of an epoch that was killed before its checkpoint.
+    with SummaryWriter(run.path / "tensorboard", purge_step=epoch["epoch"]) as writer:
+        for tag, value in _flatten(scalars):
+            writer.add_scalar(tag, value, epoch["epoch"])
+    best = ", the best so far" if state.best_epoch == epoch["epoch"] else ""
+    console.print(
+        f"Epoch {epoch['epoch']}/{epochs}: loss {epoch['losses']['total']:.3f}, on {state.split} {epoch['loss']:.3f}{best}"
+    )
+
+
+def _flatten(values: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            yield from ((f"{name}/{tag}", number) for tag, number in _flatten(value))
+        elif value is not None:
+            yield name, value

@@ -1,0 +1,178 @@
+"""The training loop.
+
+An epoch depends only on the seed, its number and the checkpoint before it. The learning rate depends on the
+step and not on how many epochs are planned. So a run that is killed, or extended, equals one that never stopped.
+"""
+
+import contextlib
+import json
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from filelock import FileLock, Timeout
+from rich.progress import MofNCompleteColumn
+from torch import nn
+
+from naopipe.annotations.errors import InputError
+from naopipe.model.settings import TrainingSettings
+from naopipe.model.training.batches import Batches, Columns, memory_for_batches
+from naopipe.model.training.logs import log_epoch
+from naopipe.model.training.runs import Epoch, Run, RunState
+from naopipe.model.training.task import TRAIN, VALIDATION, Metrics, Task
+from naopipe.pipeline.digests import value_digest
+from naopipe.pipeline.hardware import Hardware
+from naopipe.pipeline.progress import console, progress_bar
+
+_MAX_WARM_UP_STEPS = 500
+_SGD_MOMENTUM = 0.9
+
+
+class Trainer:
+    def __init__(
+        self, task: Task, settings: TrainingSettings, hardware: Hardware, runs: Path, run: Path | None = None
+    ) -> None:
+        """Without a `run` folder, the settings and the data name one in `runs`, so that the same call continues."""
+        self.task, self.settings, self._hardware = task, settings, hardware
+        identity = task.identity | {"training": settings.model_dump(exclude={"epochs", "memory_gib"})}
+        self._identity = json.loads(json.dumps(identity))  # as it comes back from a checkpoint
+        self.run = Run(run or runs / f"{task.name}-{value_digest(identity)[:8]}")
+        self.state = self._read_state()
+
+    @property
+    def remaining_epochs(self) -> int:
+        return max(0, self.settings.epochs - len(self.state.history))
+
+    @cached_property
+    def batches(self) -> dict[str, Batches]:
+        """Reading them finds damaged clips and labels that do not fit, before anything is written."""
+        batches, spare = {}, self.state.memory_bytes
+        for split, samples in self.task.samples.items():
+            with console.status(f"Reading {len(samples)} {split} clips"):
+                batches[split] = Batches(samples, self.task.read, self._hardware.device, spare)
+            spare -= batches[split].resident_bytes
+        return batches
+
+    def fit(self) -> RunState:
+        if self.remaining_epochs:
+            batches = self.batches
+            with self._alone(), _reproducible(self._hardware.device):
+                self.state = self._read_state()
+                torch.manual_seed(self.settings.seed)
+                model = self.task.build_model().to(self._hardware.device)
+                optimizer = self._build_optimizer(model)
+                if self.state.history:
+                    self.run.restore(model, optimizer)
+                while self.remaining_epochs:
+                    losses = self._train_epoch(model, optimizer, batches[TRAIN])
+                    loss, metrics = self.evaluate(model, self.state.split)
+                    self._record(Epoch(epoch=len(self.state.history) + 1, losses=losses, loss=loss, metrics=metrics))
+                    log_epoch(self.run, self.state, self.settings.epochs)
+                    self.run.save(self.state, model, optimizer)
+                    self.run.write_metrics(self.state)
+        self.run.write_metrics(self.state)
+        return self.state
+
+    @torch.no_grad()
+    def evaluate(self, model: nn.Module, split: str) -> tuple[float, Metrics]:
+        """The mean loss and the metrics."""
+        model.eval()
+        totals = []
+
+        def outputs() -> Iterator[tuple[Columns, Any]]:
+            for batch in self.batches[split](self.settings.batch_size):
+                with self._hardware.autocast():
+                    losses, output = self.task.forward(model, batch)
+                totals.append(torch.stack(list(losses.values())).sum() * len(batch[0]))
+                yield batch, output
+
+        metrics = self.task.score(split, outputs())
+        return torch.stack(totals).sum().item() / self.batches[split].count, metrics
+
+    def _train_epoch(self, model: nn.Module, optimizer: torch.optim.Optimizer, batches: Batches) -> dict[str, float]:
+        settings, epoch = self.settings, len(self.state.history) + 1
+        random = np.random.default_rng([settings.seed, epoch])
+        torch.manual_seed(int(random.integers(2**63)))
+        model.train()
+        steps, terms = math.ceil(batches.count / settings.batch_size), []
+        with progress_bar(MofNCompleteColumn()) as progress:
+            for batch in progress.track(batches(settings.batch_size, random), steps, description=f"Epoch {epoch}"):
+                self.state.step += 1
+                for group in optimizer.param_groups:
+                    group["lr"] = learning_rate(settings, self.state.step, steps)
+                with self._hardware.autocast():
+                    losses, _ = self.task.forward(model, batch)
+                stacked = torch.stack(list(losses.values()))
+                optimizer.zero_grad()
+                stacked.sum().backward()
+                if settings.max_gradient_norm:
+                    nn.utils.clip_grad_norm_(model.parameters(), settings.max_gradient_norm)
+                optimizer.step()
+                terms.append(stacked.detach())  # left on the device, which is never waited for
+        means = torch.stack(terms).mean(0).tolist()
+        return dict(zip(losses, means, strict=True)) | {"total": sum(means)}
+
+    def _record(self, epoch: Epoch) -> None:
+        if not math.isfinite(epoch["losses"]["total"] + epoch["loss"]):
+            raise InputError(f"The loss is not finite in epoch {epoch['epoch']}. Lower [training] learning_rate.")
+        self.state.history.append(epoch)
+        best = max(self.state.history, key=lambda each: (self.task.merit(each["metrics"]), -each["loss"]))
+        self.state.best_epoch = best["epoch"]
+
+    def _build_optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
+        rate, decay = self.settings.learning_rate, self.settings.weight_decay
+        if self.settings.optimizer == "sgd":
+            return torch.optim.SGD(model.parameters(), rate, momentum=_SGD_MOMENTUM, weight_decay=decay)
+        return torch.optim.AdamW(model.parameters(), rate, weight_decay=decay, fused=True)
+
+    def _read_state(self) -> RunState:
+        state = self.run.read_state()
+        if state is None:
+            gib = self.settings.memory_gib
+            memory_bytes = int(gib * 2**30) if gib else memory_for_batches(self._hardware.device)
+            return RunState(self._identity, memory_bytes, VALIDATION if VALIDATION in self.task.samples else TRAIN, [])
+        if differing := list(_differences(state.identity, self._identity)):
+            raise InputError(f"{self.run.path} was trained with other {', '.join(differing)}. Choose another --run.")
+        return state
+
+    @contextlib.contextmanager
+    def _alone(self) -> Iterator[None]:
+        try:
+            with FileLock(self.run.path / ".lock", blocking=False):
+                yield
+        except Timeout:
+            raise InputError(
+                f"Another process is training in {self.run.path}. Wait, or choose another --run."
+            ) from None
+
+
+def learning_rate(settings: TrainingSettings, step: int, steps_per_epoch: int) -> float:
+    """A linear warm-up over the first epoch, at most 500 steps, and an exponential decay."""
+    warmth = min(1, step / min(steps_per_epoch, _MAX_WARM_UP_STEPS))
+    decay: float = 0.5 ** (step / settings.half_life_steps) if settings.half_life_steps else 1
+    return settings.learning_rate * warmth * decay
+
+
+def _differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
+    for name, value in new.items():
+        if isinstance(value, dict) and isinstance(old.get(name), dict):
+            yield from (f"{name}.{inner}" for inner in _differences(old[name], value))
+        elif old.get(name) != value:
+            yield name
+
+
+@contextlib.contextmanager
+def _reproducible(device: torch.device) -> Iterator[None]:
+    """Attention's backward pass on a GPU otherwise adds in any order. The caller's state is put back."""
+    before = torch.are_deterministic_algorithms_enabled()
+    torch.use_deterministic_algorithms(True)
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    try:
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            yield
+    finally:
+        torch.use_deterministic_algorithms(before)
