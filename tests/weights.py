@@ -74,9 +74,7 @@ def faster_rcnn_tensors(depth=50, classes=80, seed=0):
 
 def as_detectron1(tensors):
     """The same network as Detectron1 would store it: Caffe2 blobs, norms as scale and shift, background first."""
-    last_block = {
-        stage: max(int(n) for n in re.findall(rf"res{stage}\.(\d+)", " ".join(tensors))) for stage in "2345"
-    }
+    last_block = {stage: max(int(n) for n in re.findall(rf"res{stage}\.(\d+)", " ".join(tensors))) for stage in "2345"}
     layers = {
         "proposal_generator.rpn_head.conv": "conv_rpn_fpn2",
         "proposal_generator.rpn_head.objectness_logits": "rpn_cls_logits_fpn2",
@@ -87,19 +85,13 @@ def as_detectron1(tensors):
         "roi_heads.box_predictor.bbox_pred": "bbox_pred",
     }
     for stage, block in last_block.items():
-        layers[f"backbone.fpn_lateral{stage}"] = f"fpn_inner_res{stage}_{block}_sum" + "_lateral" * (
-            stage != "5"
-        )
+        layers[f"backbone.fpn_lateral{stage}"] = f"fpn_inner_res{stage}_{block}_sum" + "_lateral" * (stage != "5")
         layers[f"backbone.fpn_output{stage}"] = f"fpn_res{stage}_{block}_sum"
     blobs = {
-        f"{blob}_{part[0]}": tensors[f"{name}.{part}"]
-        for name, blob in layers.items()
-        for part in ("weight", "bias")
+        f"{blob}_{part[0]}": tensors[f"{name}.{part}"] for name, blob in layers.items() for part in ("weight", "bias")
     }
     for part in "wb":
-        blobs[f"cls_score_{part}"] = torch.cat(
-            (blobs[f"cls_score_{part}"][-1:], blobs[f"cls_score_{part}"][:-1])
-        )
+        blobs[f"cls_score_{part}"] = torch.cat((blobs[f"cls_score_{part}"][-1:], blobs[f"cls_score_{part}"][:-1]))
         blobs[f"bbox_pred_{part}"] = torch.cat(
             (torch.ones_like(blobs[f"bbox_pred_{part}"][:4]), blobs[f"bbox_pred_{part}"])
         )
@@ -109,12 +101,8 @@ def as_detectron1(tensors):
         blob = "conv1" if place == ["stem"] else "_".join((*place, branches[kind]))
         norm = "res_conv1_bn" if blob == "conv1" else f"{blob}_bn"
         blobs[f"{blob}_w"] = tensors[f"{name}.weight"]
-        blobs[f"{norm}_s"] = (
-            tensors[f"{name}.norm.weight"] / (tensors[f"{name}.norm.running_var"] + 1e-5).sqrt()
-        )
-        blobs[f"{norm}_b"] = (
-            tensors[f"{name}.norm.bias"] - tensors[f"{name}.norm.running_mean"] * blobs[f"{norm}_s"]
-        )
+        blobs[f"{norm}_s"] = tensors[f"{name}.norm.weight"] / (tensors[f"{name}.norm.running_var"] + 1e-5).sqrt()
+        blobs[f"{norm}_b"] = tensors[f"{name}.norm.bias"] - tensors[f"{name}.norm.running_mean"] * blobs[f"{norm}_s"]
     blobs["fc7_w_momentum"] = torch.zeros(1024, 1024)
     return {"blobs": {name: blob.numpy() for name, blob in blobs.items()}, "cfg": "MODEL: {}"}
 

@@ -17,16 +17,7 @@ from tests.numbered import KINDS, SIZE, Numbered, numbered_frame, shown_numbers
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="NVDEC needs an NVIDIA GPU")
 DECODERS = ["auto", "pyav", "decord", pytest.param("nvdec", marks=needs_gpu)]
 REFUSED = {
-    "decord": {
-        "open_gop",
-        "intra_refresh",
-        "hevc",
-        "hevc_layers",
-        "uneven",
-        "late_start",
-        "edit_list",
-        "mirrored",
-    },
+    "decord": {"open_gop", "intra_refresh", "hevc", "hevc_layers", "uneven", "late_start", "edit_list", "mirrored"},
     "nvdec": {"open_gop", "intra_refresh", "vp9_webm", "vp9_mp4"},
 }
 
@@ -46,12 +37,7 @@ def test_every_decoder_returns_the_frame_on_screen_or_is_refused(video, name, de
             read_frames(video(name), [0.5], decoder=decoder)
         return
     count, random = len(kind.numbers), np.random.default_rng(0)
-    for picks in [
-        np.arange(count),
-        np.arange(1, count, 7),
-        [count - 1],
-        *random.integers(count, size=(4, 9)),
-    ]:
+    for picks in [np.arange(count), np.arange(1, count, 7), [count - 1], *random.integers(count, size=(4, 9))]:
         just_before_next = np.append(kind.seconds[1:] - 1e-4, kind.seconds[-1])
         for times in (kind.seconds, just_before_next):
             frames = read_frames(video(name), times[picks], decoder=decoder)
@@ -70,8 +56,7 @@ def test_skipping_packets_changes_no_pixel(video, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "decoder"),
-    [("no_b_frames", "decord"), ("vp9_webm", "decord"), ("closed_gop", "pyav"), ("hevc", "pyav")],
+    ("name", "decoder"), [("no_b_frames", "decord"), ("vp9_webm", "decord"), ("closed_gop", "pyav"), ("hevc", "pyav")]
 )
 def test_auto_takes_decord_unless_it_is_wrong_or_frames_can_be_skipped(video, name, decoder):
     assert Decoding().choose_decoder(read_index(video(name))) == decoder
@@ -155,6 +140,4 @@ def test_phone_recordings_equal_a_plain_decode(real_data, name):
         plain = list(container.decode(video=0))
     frames = read_frames(real_data / "camera" / name, [frame.time - plain[0].time for frame in plain])
     for pixels, frame in zip(frames.pixels, plain, strict=True):
-        assert np.array_equal(
-            pixels.permute(1, 2, 0), np.rot90(frame.to_ndarray(format="rgb24"), frame.rotation // 90)
-        )
+        assert np.array_equal(pixels.permute(1, 2, 0), np.rot90(frame.to_ndarray(format="rgb24"), frame.rotation // 90))

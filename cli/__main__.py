@@ -1,0 +1,3 @@
+from naopipe.cli.main import main
+
+main()

@@ -1,0 +1,55 @@
+"""The commands that look and change nothing."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from naopipe.cli import options
+
+
+def status(
+    store: options.Store,
+    verify: Annotated[bool, Option("--verify", help="Check every stored byte against its checksum.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Show which videos are stored, failed and missing."""
+    from naopipe.cli import printing
+    from naopipe.pipeline.summary import read_status
+
+    summaries = read_status(store, verify=verify)
+    if as_json:
+        jobs = [
+            {name: value for name, value in vars(each).items() if name not in ("computed", "labels")}
+            for each in summaries
+        ]
+        print(json.dumps({"jobs": jobs}))
+    else:
+        for summary in summaries:
+            printing.summary(summary)
+    raise Exit(1 if any(summary.damaged for summary in summaries) else 0)
+
+
+def detect(
+    image: Annotated[Path, Argument(help="A JPEG or PNG file.")],
+    detector: Annotated[str, Option(help=f"{options.SPECS}.")],
+    threshold: Annotated[
+        float | None, Option(min=0, max=1, help="The lowest score.", show_default="the detector's")
+    ] = None,
+    nouns: Annotated[
+        list[str] | None,
+        Option("--noun", help="What an open-vocabulary model looks for.", show_default="COCO's classes"),
+    ] = None,
+    device: options.Device = None,
+    as_json: options.Json = False,
+) -> None:
+    """Run one detector on one image, in float32."""
+    from naopipe.cli import printing
+    from naopipe.pipeline.detectors.images import detect_image
+
+    found = detect_image(image, detector, threshold=threshold, nouns=nouns or (), device=device or "auto")
+    if as_json:
+        print(json.dumps(found))
+    else:
+        printing.detections(found)

@@ -1,0 +1,33 @@
+"""Options that several commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+
+class Dataset(StrEnum):
+    EK100 = "ek100"
+
+
+class Method(StrEnum):
+    PAPER = "paper"
+
+
+SPECS = "faster-rcnn:WEIGHTS, hand-object:WEIGHTS, detectron2:CONFIG,WEIGHTS, hf:MODEL_ID or precomputed:DIR"
+
+Videos = Annotated[Path, Option(help="The videos: either official tree, a flat folder or one file.")]
+Annotations = Annotated[Path, Option(help="The folder with the official EPIC_100_*.csv files.")]
+Store = Annotated[Path, Option(help="The folder that holds the labels, the cache and the runs.")]
+Splits = Annotated[
+    list[str] | None, Option("--split", help="Repeat for several.", show_default="every labelled split found")
+]
+Gap = Annotated[float | None, Option(help="Seconds between the last frame and the action.", show_default="1")]
+Preset = Annotated[str, Option(help="default, paper or small.")]
+ConfigFile = Annotated[Path | None, Option("--config", help="A TOML file of settings that override the preset.")]
+Device = Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.", show_default="auto")]
+Decoder = Annotated[str | None, Option(help="auto, decord, pyav or nvdec.", show_default="auto")]
+DryRun = Annotated[bool, Option("--dry-run", help="Say what would be done, and change nothing.")]
+Inline = Annotated[bool, Option("--inline", help="Run in this process, without Prefect.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]

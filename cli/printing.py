@@ -1,0 +1,140 @@
+"""Results as text, on stdout."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console
+from rich.filesize import decimal
+from rich.table import Table
+
+from naopipe.annotations.nao import Step
+from naopipe.pipeline.summary import Forecast, LabelFile, Summary
+
+if TYPE_CHECKING:
+    from naopipe.model.training.runs import RunState
+    from naopipe.model.training.trainer import Trainer
+
+_console = Console(markup=False, highlight=False, emoji=False)
+
+
+def say(text: str) -> None:
+    _console.print(text, soft_wrap=True)
+
+
+def forecast(plan: Forecast) -> None:
+    say(f"{plan.pending_videos} of {plan.videos} videos to do, with {plan.pending_samples} samples: {plan.disk}.")
+    say(f"Missing videos ({len(plan.missing)}): {' '.join(plan.missing) or 'none'}")
+    if plan.note:
+        say(f"{plan.note} Until it is, every video counts as still to do.")
+
+
+def outcome(result: Summary) -> None:
+    if not (result.computed or result.failed or any(file.rewritten for file in result.labels.values())):
+        say("Nothing to do: the store is up to date.")
+    summary(result)
+    if result.labels:
+        _coverage(result.labels)
+
+
+def summary(result: Summary) -> None:
+    say(f"{result.name}: {result.description}")
+    states = {"stored": result.stored, "failed": result.failed, "missing": result.missing}
+    states |= {
+        name: videos for name, videos in {"pending": result.pending, "damaged": result.damaged}.items() if videos
+    }
+    say(f"  videos: {', '.join(f'{len(videos)} {name}' for name, videos in states.items())}; {decimal(result.bytes)}")
+    for split, counts in result.samples.items():
+        say(f"  {split}: {sum(counts.values())} actions{_counts(counts)}")
+    for name, messages in {"failed": result.failed, "damaged": result.damaged}.items():
+        for video_id, message in messages.items():
+            say(f"  {name} {video_id}: {message}")
+    for name, videos in {"missing": result.missing, "pending": result.pending}.items():
+        if videos:
+            say(f"  {name}: {' '.join(videos)}")
+
+
+def training_plan(trainer: "Trainer") -> None:
+    clips = ", ".join(f"{len(samples)} {split}" for split, samples in trainer.task.samples.items())
+    done, remaining = len(trainer.state.history), trainer.remaining_epochs
+    say(f"{trainer.run.path}: {clips} clips; {done} epochs done, {remaining or 'nothing'} to do.")
+
+
+def run(path: Path, state: "RunState") -> None:
+    metrics = state.history[state.best_epoch - 1]["metrics"]
+    say(f"Best epoch {state.best_epoch} of {len(state.history)}, on {metrics['actions']} {state.split} actions.")
+    if metrics["left_out"]:
+        say(f"Without a clip, and counted as misses{_counts(metrics['left_out'])}.")
+    recalls = [(subset, *map(_percent, heads.values())) for subset, heads in metrics["recall"].items()]
+    _table(("Mean top-5 recall", *metrics["recall"]["overall"]), recalls)
+    if metrics["boxes"]:
+        _table(
+            (f"Top-5 AP on {metrics['boxes']} boxes", "%"),
+            [(name, _percent(value)) for name, value in metrics["sta"].items()],
+        )
+        say(f"The target is among the input detections in {metrics['target_among_detections']:.1f}% of those clips.")
+    else:
+        say(f"No {state.split} action has a box, so there is no AP.")
+    say(f"Checkpoints, metrics.json and TensorBoard logs: {path}")
+
+
+def detections(found: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
+    def place(each: Mapping[str, Any]) -> tuple[str, ...]:
+        return f"{each['score']:.3f}", *(f"{corner:.1f}" for corner in each["box"])
+
+    columns = ("score", "x1", "y1", "x2", "y2")
+    objects = [
+        (f"{number}: {each.get('class_name', each['class_id'])}", *place(each))
+        for number, each in enumerate(found["objects"])
+    ]
+    _table(("object", *columns), objects)
+    if found["hands"]:
+        hands = [(each["side"], *place(each), each["contact_state"], each["object_index"]) for each in found["hands"]]
+        _table(("hand", *columns, "contact", "object"), hands)
+
+
+def _coverage(files: Mapping[str, LabelFile]) -> None:
+    columns = {
+        split if subset == "all" else f"{split} {subset}": counts
+        for split, file in files.items()
+        for subset, counts in file.coverage.items()
+    }
+    outcomes = {outcome for counts in columns.values() for outcome in counts}
+
+    def share(counts: Mapping[str, int], chosen: Iterable[str]) -> str:
+        count, total = sum(counts.get(outcome, 0) for outcome in chosen), sum(counts.values())
+        return f"{count} ({count / total:.0%})" if total else "-"
+
+    rows: dict[str, Iterable[str]] = {"with a box": Step} | {f"  {step}": [step] for step in Step if step in outcomes}
+    reasons = sorted(outcomes - set(Step))
+    rows |= {"without": reasons} | {f"  {reason}": [reason] for reason in reasons}
+    _table(
+        ("Coverage", *columns),
+        [(name, *(share(counts, chosen) for counts in columns.values())) for name, chosen in rows.items()],
+    )
+    classes = next(iter(files.values())).classes
+    if len(classes["agreement"]) > 1:
+        votes = ", ".join(f"{count} under {offset}" for offset, count in classes["agreement"].items())
+        say(
+            f"Class offset {classes['offset']}. Of {classes['actions']} actions, the noun is among the best detections of {votes}."
+        )
+    for file in files.values():
+        say(f"Labels: {file.path}")
+
+
+def _counts(counts: Mapping[str, int]) -> str:
+    return "".join(f", {count} {name}" for name, count in sorted(counts.items(), key=lambda pair: -pair[1]))
+
+
+def _percent(value: float | None) -> str | None:
+    return None if value is None else f"{value:.2f}"
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(*header, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for column in table.columns[1:]:
+        column.justify = "right"
+    for row in rows:
+        table.add_row(*("-" if cell is None else str(cell) for cell in row))
+    _console.print(table)
