@@ -116,9 +116,7 @@ def _coverage(files: Mapping[str, LabelFile]) -> None:
     classes = next(iter(files.values())).classes
     if len(classes["agreement"]) > 1:
         votes = ", ".join(f"{count} under {offset}" for offset, count in classes["agreement"].items())
-        say(
-            f"Class offset {classes['offset']}. Of {classes['actions']} actions, the noun is among the best detections of {votes}."
-        )
+        say(f"Class offset {classes['offset']}. Of {classes['actions']} actions, the noun is detected for {votes}.")
     for file in files.values():
         say(f"Labels: {file.path}")
 

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from prefect import flow, task
+from prefect import State, flow, task
 from prefect.cache_policies import NO_CACHE
-from prefect.futures import as_completed
-from prefect.states import Failed, State
+from prefect.futures import PrefectFuture, as_completed
+from prefect.states import Failed
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from naopipe.pipeline.curation.job import Curation
@@ -82,7 +82,9 @@ def _run_tasks(job: Job) -> None:
         error = job.process(video_id)
         return Failed(message=error) if error else None
 
-    with ThreadPoolTaskRunner(max_workers=job.engine.videos_at_once) as runner, job.tracking() as track:
+    runner: ThreadPoolTaskRunner[Any] = ThreadPoolTaskRunner(job.engine.videos_at_once)
+    futures: dict[PrefectFuture[Any], str]
+    with runner, job.tracking() as track:
         futures = {runner.submit(process, {"video_id": video_id}): video_id for video_id in job.pending}
         for future in as_completed(list(futures)):
             track(futures[future], None if future.state.is_completed() else future.state.message)

@@ -272,7 +272,7 @@ class Job(ABC):
             listed_seconds = self.table.video_seconds.get(video_id, 0)
             if len(rows) < len(asked) and index.duration_seconds < listed_seconds - _LENGTH_SLACK_SECONDS:
                 raise VideoError(
-                    f"{index.path} lasts {index.duration_seconds:.1f} s, and the data set lists {listed_seconds:.1f} s. "
+                    f"{index.path} lasts {index.duration_seconds:.1f} s, not the listed {listed_seconds:.1f} s. "
                     "Download it again."
                 )
             writers = {kind: stack.enter_context(self.products[kind].writer(video_id, len(rows))) for kind in kinds}

@@ -60,7 +60,7 @@ def faster_rcnn_tensors(depth=50, classes=80, seed=0):
             normed(f"{name}.conv3", 4 * inner, inner, 1, 1, gain=1.2 / math.sqrt(blocks))
             inputs = 4 * inner
         layer(f"backbone.fpn_lateral{stage}", 256, inputs, 1, 1)
-        layer(f"backbone.fpn_output{stage}", 256, 256, 3, 3, gain=1 / math.sqrt(6 - stage))
+        layer(f"backbone.fpn_output{stage}", 256, 256, 3, 3, gain=(0.5, 0.7, 1.1, 2.2)[stage - 2])
     layer("proposal_generator.rpn_head.conv", 256, 256, 3, 3)
     layer("proposal_generator.rpn_head.objectness_logits", 3, 256, 1, 1)
     layer("proposal_generator.rpn_head.anchor_deltas", 12, 256, 1, 1, gain=0.3)

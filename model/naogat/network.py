@@ -92,7 +92,7 @@ def frame_extent(clip: Clip) -> Tensor:
 
 def padded_steps(clip: Clip) -> Tensor:
     """B x T: steps whose frames all lie before the video. The last step never does."""
-    return clip.padded.unflatten(1, (clip.maps.shape[1], -1)).all(-1)
+    return clip.padded.view(*clip.maps.shape[:2], -1).all(-1)
 
 
 class Encoder(nn.Module):

@@ -41,7 +41,7 @@ def score_split(dataset: ClipDataset, labels: Labels, outputs: Iterable[tuple[Cl
         precisions = average_precisions(truth, predicted, joined("scores"))
         has_ttc = np.isfinite(truth.ttc_seconds).any()
         metrics["sta"] = {name: value for name, value in precisions.items() if has_ttc or "ttc" not in name}
-        among_inputs = (overlaps_of(joined("detections", -1), truth.boxes_xyxy) > MATCH_IOU).any(1)
+        among_inputs = overlaps_of(joined("detections", -1), truth.boxes_xyxy).max(1) > MATCH_IOU
         metrics["target_among_detections"] = float(100 * among_inputs[truth.nouns >= 0].mean())
     return metrics
 

@@ -85,8 +85,8 @@ class Labels:
                 path, label = self._rows[sample.id]
                 if abs((label.frame_seconds or 0) - seconds) > _SAME_FRAME_SECONDS:
                     raise InputError(
-                        f"{path}: {sample.id} has its box on the frame at {label.frame_seconds} s, but its clip ends at "
-                        f"{seconds:.3f} s. Curate and extract with the same --gap and the same videos."
+                        f"{path}: {sample.id} has its box on the frame at {label.frame_seconds} s, and its clip "
+                        f"ends at {seconds:.3f} s. Curate and extract with the same --gap and videos."
                     )
                 if box[0] >= width or box[1] >= height or box[2] > 1.5 * width or box[3] > 1.5 * height:
                     raise InputError(

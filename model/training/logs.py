@@ -17,9 +17,8 @@ def log_epoch(run: Run, state: RunState, epochs: int) -> None:
         for tag, value in _flatten(scalars):
             writer.add_scalar(tag, value, epoch["epoch"])
     best = ", the best so far" if state.best_epoch == epoch["epoch"] else ""
-    console.print(
-        f"Epoch {epoch['epoch']}/{epochs}: loss {epoch['losses']['total']:.3f}, on {state.split} {epoch['loss']:.3f}{best}"
-    )
+    losses = f"loss {epoch['losses']['total']:.3f}, on {state.split} {epoch['loss']:.3f}"
+    console.print(f"Epoch {epoch['epoch']}/{epochs}: {losses}{best}")
 
 
 def _flatten(values: Mapping[str, Any]) -> Iterator[tuple[str, float]]:

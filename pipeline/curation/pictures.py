@@ -23,7 +23,8 @@ def save_pictures(
             image = Image.fromarray(pixels.permute(1, 2, 0).numpy())
             pen, unit = ImageDraw.Draw(image), max(1, image.height // 120)
             pen.rectangle(label.box_xyxy, outline="lime", width=unit)
-            caption = f"{vocabulary.verbs[label.verb]} {spoken(vocabulary.nouns[label.noun])} ({label.source} {label.score:.2f})"
+            action = f"{vocabulary.verbs[label.verb]} {spoken(vocabulary.nouns[label.noun])}"
+            caption = f"{action} ({label.source} {label.score:.2f})"
             pen.text(
                 (2 * unit, image.height - 9 * unit),
                 caption,

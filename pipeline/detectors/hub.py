@@ -131,4 +131,4 @@ def _load(auto_class: Any, folder: Path, hardware: Hardware) -> tuple[Any, Any]:
 def _keep_in_float32(head: nn.Module, hardware: Hardware) -> None:
     """bfloat16 would round a box's corners to several pixels."""
     forward = torch.autocast(hardware.device.type, enabled=False)(head.forward)
-    head.forward = lambda features: forward(features.float())  # type: ignore[method-assign]
+    head.forward = lambda features: forward(features.float())

@@ -25,7 +25,7 @@ class ClipEncoder:
     def add(self, frame_index: int, pixels: Tensor) -> None:
         self._frames[frame_index] = resize_frame(pixels, (INPUT_SIDE, INPUT_SIDE))
         while len(batch := self._waiting[: self._batch_size]) and batch[-1, -1] <= frame_index:
-            clips = torch.stack([self._frames[index] for index in batch.flat]).unflatten(0, batch.shape)
+            clips = torch.stack([self._frames[index] for index in batch.ravel().tolist()]).unflatten(0, batch.shape)
             maps, last_map = self._swin(clips)
             require_finite(maps)
             self._writer.append({"maps": maps.cpu().numpy(), "last_map": last_map.cpu().numpy()})

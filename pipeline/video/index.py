@@ -114,7 +114,7 @@ def read_index(path: Path) -> VideoIndex:
 @functools.lru_cache(maxsize=16)
 def _scan(path: Path, _version: tuple[int, int, int]) -> VideoIndex:
     with open_video(path) as (container, stream):
-        if any(entry.pos + entry.size > container.size for entry in stream.index_entries[-1:]):
+        if any(entry.pos + entry.size > path.stat().st_size for entry in stream.index_entries[-1:]):
             raise damaged(path, "it is shorter than its header says")
         codec, tick = stream.codec_context.codec.canonical_name, stream.time_base or Fraction(1)
         if stream.width * stream.height > MAX_FRAME_PIXELS:
@@ -153,7 +153,8 @@ def _read_packets(
     codec = stream.codec_context.codec.canonical_name
     length_bytes = bitstream.length_field_bytes(codec, stream.codec_context.extradata)
     stream.codec_context.thread_count = 1
-    first, rows = None, []
+    first = None
+    rows: list[tuple[int, ...]] = []
     for packet in container.demux(stream):
         if packet.size:
             if packet.pts is None:

@@ -12,6 +12,7 @@ import torch
 from av.bitstream import BitStreamFilterContext
 from av.video.stream import VideoStream
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from naopipe.pipeline.video.index import Picture, VideoIndex, open_video
 from naopipe.pipeline.video.packets import pick_frames, read_packets, turn_upright
@@ -52,7 +53,7 @@ def read_runs(index: VideoIndex, runs: Sequence[Run], device: torch.device) -> G
             decoded = _decode(decoder, stream, read_packets(container, stream, index, run))
             for frame in pick_frames(decoded, index, run):
                 with torch.cuda.stream(cuda_stream):
-                    rgb = nv12_to_rgb(torch.from_dlpack(frame), index.picture)
+                    rgb = nv12_to_rgb(from_dlpack(frame), index.picture)
                     pixels = turn_upright(rgb, index.picture.orientation)
                 cuda_stream.synchronize()  # the next packet overwrites the frame
                 pixels.record_stream(torch.cuda.default_stream(device))

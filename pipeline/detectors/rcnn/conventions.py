@@ -128,7 +128,7 @@ def at_short_side(convention: Convention, short_side: int | None) -> Convention:
 
 def _resize_with_pillow(pixels: Tensor, size: tuple[int, int]) -> Tensor:
     images = (Image.fromarray(frame) for frame in pixels.permute(0, 2, 3, 1).cpu().numpy())
-    resized = np.stack([image.resize(size[::-1], Image.Resampling.BILINEAR) for image in images])
+    resized = np.stack([np.asarray(image.resize(size[::-1], Image.Resampling.BILINEAR)) for image in images])
     return torch.from_numpy(resized).to(pixels.device).permute(0, 3, 1, 2)
 
 

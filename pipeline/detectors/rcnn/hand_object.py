@@ -88,7 +88,7 @@ class HandObjectDetector(Detector):
         """N x R x 2048 features of N x R boxes."""
         pooled = regions.pool(maps, _LEVEL.stride, regions.numbered(boxes_xyxy), self._convention)
         features = self._region_stage(pooled.contiguous(memory_format=torch.channels_last))
-        return features.mean((2, 3), dtype=torch.float32).unflatten(0, boxes_xyxy.shape[:2])
+        return features.mean((2, 3), dtype=torch.float32).view(*boxes_xyxy.shape[:2], -1)
 
 
 def _context_boxes(proposals: Tensor, height: int, width: int) -> Tensor:

@@ -33,7 +33,8 @@ class Proposer:
         deltas = checkpoint.weight_and_bias(f"{HEAD}.anchor_deltas", 4 * anchors, hidden, 1, 1)
         # One convolution gives both, with zeros that round its width up to what tensor cores take.
         filler = (part.new_zeros(-5 * anchors % 8, *part.shape[1:]) for part in logits)
-        self._outputs = checkpoint.convolution(*map(torch.cat, zip(logits, deltas, filler, strict=True)))
+        weight, bias = map(torch.cat, zip(logits, deltas, filler, strict=True))
+        self._outputs = checkpoint.convolution(weight, bias)
         device = self._outputs.weight.device
         self._levels = [(level.stride, convention.cell_anchors(*level).to(device)) for level in levels]
 

@@ -1,0 +1,48 @@
+"""Decoding every clip of one video: `python -m benchmarks.decoding [--clips N] [--b-frames N]`."""
+
+import argparse
+from collections import deque
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks import recipe
+from benchmarks.footage import action_starts, make_video
+from benchmarks.timing import SCRATCH, report, seconds
+from naopipe.pipeline.video.decoding import Decoding
+from naopipe.pipeline.video.index import read_index
+
+
+def one_pass(path: Path, starts: list[float], decoding: Decoding) -> None:
+    path.touch()  # so that the packet index is built again
+    index = read_index(path)
+    wanted = np.unique(index.frames_at([recipe.clip_times(start) for start in starts]))
+    deque(decoding.frames(index, wanted), maxlen=0)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--clips", type=int, default=40)
+    parser.add_argument("--b-frames", type=int, default=2)
+    arguments = parser.parse_args()
+    starts = action_starts(arguments.clips)
+    path = make_video(SCRATCH, starts[-1], arguments.b_frames)
+
+    clips = recipe.load_clips([(path, start) for start in starts], deliver=False)
+    times = {"recipe": seconds(lambda: deque(clips, maxlen=0))}
+    chosen = Decoding().choose_decoder(read_index(path))
+    for decoder in ("decord", "pyav"):
+        name = f"naopipe, {decoder}" + " (auto)" * (decoder == chosen)
+        times[name] = seconds(partial(one_pass, path, starts, Decoding(decoder)))
+    if torch.cuda.is_available():
+        nvdec = Decoding("nvdec", torch.device("cuda", 0))
+        one_pass(path, starts[:4], nvdec)  # starts CUDA
+        times["naopipe, nvdec (auto with a GPU)"] = seconds(partial(one_pass, path, starts, nvdec))
+    title = f"{len(starts)} clips in {starts[-1]:.0f} s of 1080p with {arguments.b_frames} B-frames"
+    report(title, "clips/s", {name: len(starts) / time for name, time in times.items()})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,61 @@
+"""Generated 1080p, 59.94 fps H.264 at 30 Mbit/s with GOPs of 30, and actions as dense as EK-100's."""
+
+import itertools
+import math
+from fractions import Fraction
+from pathlib import Path
+from statistics import NormalDist
+
+import av
+import numpy as np
+
+from naopipe.pipeline.demo_data import pan, write_actions, write_classes
+from naopipe.pipeline.video.writing import write_video
+
+SIZE = (1080, 1920)
+RATE = Fraction(60000, 1001)
+_LOOP_FRAMES = 120
+# Fitted to the 76,885 training and validation actions: the log of the seconds from one start to the next.
+_LOG_GAPS = NormalDist(0.83, 1.05)
+
+
+def action_starts(count: int, seed: int = 0) -> list[float]:
+    """Evenly spaced quantiles in a random order, so that a few actions are as dense as many."""
+    gaps = [math.exp(_LOG_GAPS.inv_cdf((number + 0.5) / count)) for number in range(count)]
+    return np.round(5 + np.random.default_rng(seed).permutation(gaps).cumsum(), 2).tolist()
+
+
+def make_video(folder: Path, seconds: float, b_frames: int = 2) -> Path:
+    """Two seconds are encoded, and their packets repeated: decoding them costs the same each time."""
+    loop, path = folder / f"loop-{b_frames}.mp4", folder / f"video-{b_frames}-{math.ceil(seconds)}.mp4"
+    if not loop.exists():
+        grain = np.random.default_rng(0).integers(0, 12, (7, *SIZE, 1), dtype=np.uint8)
+        frames = (np.minimum(frame, 243) + grain[n % 7] for n, frame in enumerate(pan(SIZE, _LOOP_FRAMES, float(RATE))))
+        coding = f"keyint=30:scenecut=0:bframes={b_frames}:b-adapt=0:b-pyramid=none:vbv-maxrate=30000:vbv-bufsize=15000"
+        write_video(loop, frames, SIZE, RATE, options={"preset": "veryfast", "b": "30M", "x264-params": coding})
+    if not path.exists():
+        with av.open(loop) as source, av.open(path, "w") as target:
+            stream = target.add_stream_from_template(source.streams.video[0])
+            packets = [packet for packet in source.demux(video=0) if packet.size]
+            span = round(_LOOP_FRAMES / RATE / packets[0].time_base)
+            for lap, packet in itertools.product(range(math.ceil(seconds * RATE / _LOOP_FRAMES)), packets):
+                copy = av.Packet(bytes(packet))
+                copy.stream, copy.time_base, copy.is_keyframe = stream, packet.time_base, packet.is_keyframe
+                copy.pts, copy.dts, copy.duration = packet.pts + lap * span, packet.dts + lap * span, packet.duration
+                target.mux(copy)
+    return path
+
+
+def make_data_set(folder: Path, videos: int, clips: int, b_frames: int = 2) -> tuple[Path, Path]:
+    """The folders of the videos and the annotations. The videos are links to one file, with different actions."""
+    root = folder / f"data-{videos}x{clips}-{b_frames}"
+    (root / "videos").mkdir(parents=True, exist_ok=True)
+    video, actions = make_video(folder, action_starts(clips)[-1], b_frames), []
+    for number in range(videos):
+        video_id = f"P01_{number:03}"
+        if not (link := root / "videos" / f"{video_id}.MP4").exists():
+            link.symlink_to(video.absolute())
+        actions += [(f"{video_id}_{n}", video_id, at, n % 97, n % 300) for n, at in enumerate(action_starts(clips, number))]
+    write_actions(root / "annotations", "train", actions)
+    write_classes(root / "annotations", [f"verb{n}" for n in range(97)], [f"noun{n}" for n in range(300)])
+    return root / "videos", root / "annotations"
