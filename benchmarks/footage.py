@@ -55,7 +55,9 @@ def make_data_set(folder: Path, videos: int, clips: int, b_frames: int = 2) -> t
         video_id = f"P01_{number:03}"
         if not (link := root / "videos" / f"{video_id}.MP4").exists():
             link.symlink_to(video.absolute())
-        actions += [(f"{video_id}_{n}", video_id, at, n % 97, n % 300) for n, at in enumerate(action_starts(clips, number))]
+        actions += [
+            (f"{video_id}_{n}", video_id, at, n % 97, n % 300) for n, at in enumerate(action_starts(clips, number))
+        ]
     write_actions(root / "annotations", "train", actions)
     write_classes(root / "annotations", [f"verb{n}" for n in range(97)], [f"noun{n}" for n in range(300)])
     return root / "videos", root / "annotations"

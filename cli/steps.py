@@ -109,7 +109,7 @@ def train(
     else:
         from naopipe.flows.launch import launch
 
-        launch("train", trainer.fit, prepare=lambda: trainer.batches)
+        launch("train", trainer.fit, prepare=trainer.prepare)
     printing.run(trainer.run.path, trainer.state)
 
 

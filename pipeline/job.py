@@ -247,7 +247,7 @@ class Job(ABC):
         return entry if video_id not in self.videos or entry.record.is_from(self._sources(kind, video_id)) else None
 
     def _stale_kinds(self, video_id: str) -> list[str]:
-        return [kind for kind in self.products if not self._current_entry(kind, video_id)]
+        return [kind for kind in self.kinds if not self._current_entry(kind, video_id)]
 
     def _confirm(self, video_id: str) -> None:
         """Bring the notes on a stored video up to date."""

@@ -5,7 +5,8 @@ import pytest
 import torch
 from hypothesis import settings
 
-from tests.weights import faster_rcnn_tensors
+from tests.kitchen import Kitchen
+from tests.weights import faster_rcnn_tensors, kinetics_swin, save_owlv2
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -23,3 +24,20 @@ def faster_rcnn_path(tmp_path_factory):
     path = tmp_path_factory.mktemp("weights") / "r50.pth"
     torch.save({"model": faster_rcnn_tensors(), "iteration": 9}, path)
     return path
+
+
+@pytest.fixture(scope="session")
+def swin_path(tmp_path_factory):
+    path = tmp_path_factory.mktemp("weights") / "swin3d_t.pth"
+    torch.save(kinetics_swin().state_dict(), path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def owlv2_folder(tmp_path_factory):
+    return save_owlv2(tmp_path_factory.mktemp("owlv2"))
+
+
+@pytest.fixture
+def kitchen(tmp_path, swin_path):
+    return Kitchen(tmp_path, swin_path).fill()

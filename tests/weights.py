@@ -116,3 +116,26 @@ def kinetics_swin(seed=0):
             if "relative_position_bias" in name:
                 torch.nn.init.normal_(parameter)
     return model.eval()
+
+
+def save_owlv2(folder):
+    """OWLv2's architecture and processor at a tenth of its size, with OWL-ViT's real tokenizer."""
+    import transformers
+
+    from naopipe.pipeline.weights import find_weights
+
+    small = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = transformers.Owlv2Config(
+        text_config=small, vision_config=small | {"image_size": 192}, projection_dim=64, initializer_factor=0.1
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        model = transformers.Owlv2ForObjectDetection(config)
+        for head in (model.box_head, model.class_head):
+            for parameter in head.parameters():
+                torch.nn.init.normal_(parameter, std=0.1)
+    model.save_pretrained(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(find_weights("hf:google/owlvit-base-patch32").path)
+    images = transformers.Owlv2ImageProcessor(size={"height": 192, "width": 192})
+    transformers.Owlv2Processor(images, tokenizer).save_pretrained(folder)
+    return folder

@@ -9,6 +9,7 @@ from naopipe.annotations.boxes import iou
 
 MATCH_IOU = 0.5
 _TTC_SECONDS = 0.25
+_FORGIVEN_PER_OBJECT = 4  # "top-5": an image's best false positives do not count
 _CLASS_AGNOSTIC = ("", "noun", "verb", "ttc", "noun_verb", "noun_ttc", "verb_ttc", "noun_verb_ttc")
 _PER_NOUN = ("noun", "noun_verb", "noun_ttc", "noun_verb_ttc")
 
@@ -24,7 +25,7 @@ class Objects(NamedTuple):
 
 
 def average_precisions(
-    truth: Objects, predicted: Objects, scores: NDArray[Any], *, top: int = 5, count_empty_images: bool = True
+    truth: Objects, predicted: Objects, scores: NDArray[Any], *, count_empty_images: bool = True
 ) -> dict[str, float]:
     """Percentages: the challenge's four `map_*`, by noun, and the eight class-agnostic `ap_*` of NAOGAT's Table 1.
 
@@ -49,7 +50,7 @@ def average_precisions(
         eligible = np.logical_and.reduce([agrees[field] for field in ("", *criterion.split("_"))])
         correct = _match(np.where(eligible, overlaps, 0))
         wrong = present & ~correct
-        forgiven = wrong & (wrong.cumsum(1) <= (top - 1) * counted.sum(1, keepdims=True))
+        forgiven = wrong & (wrong.cumsum(1) <= _FORGIVEN_PER_OBJECT * counted.sum(1, keepdims=True))
         kept = present & ~forgiven
         hits, ranks, nouns = correct[kept], scores[kept], predicted.nouns[kept]
         results[f"ap_box_{criterion}".rstrip("_")] = _precision(hits, ranks, counted.sum())

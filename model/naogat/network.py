@@ -72,7 +72,9 @@ class Naogat(nn.Module):
         # Eq. 3 adds the queries to the last step: here their mean, weighted by how sure each is of an object.
         confidence = nouns.detach().float().softmax(-1)[..., :-1].amax(-1, keepdim=True)
         nao = (confidence * queries).sum(1) / confidence.sum(1).clamp(min=1e-6)
-        steps, next_steps = self.motion_decoder(video_memory, self.dynamics(boxes, detected), nao, padded_steps(clip))
+        padded = padded_steps(clip)
+        dynamics = self.dynamics(boxes, detected & ~padded[..., None])
+        steps, next_steps = self.motion_decoder(video_memory, dynamics, nao, padded)
         future = next_steps[:, -1]
 
         clip_verbs = self.clip_verbs(future)

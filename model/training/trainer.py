@@ -8,7 +8,6 @@ import contextlib
 import json
 import math
 from collections.abc import Iterator
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -42,40 +41,45 @@ class Trainer:
         self._identity = json.loads(json.dumps(identity))  # as it comes back from a checkpoint
         self.run = Run(run or runs / f"{task.name}-{value_digest(identity)[:8]}")
         self.state = self._read_state()
+        self.batches: dict[str, Batches] = {}
 
     @property
     def remaining_epochs(self) -> int:
         return max(0, self.settings.epochs - len(self.state.history))
 
-    @cached_property
-    def batches(self) -> dict[str, Batches]:
-        """Reading them finds damaged clips and labels that do not fit, before anything is written."""
-        batches, spare = {}, self.state.memory_bytes
+    def prepare(self) -> None:
+        """Read the data. That finds damaged clips and labels that do not fit, before anything is written."""
         for split, samples in self.task.samples.items():
-            with console.status(f"Reading {len(samples)} {split} clips"):
-                batches[split] = Batches(samples, self.task.read, self._hardware.device, spare)
-            spare -= batches[split].resident_bytes
-        return batches
+            if split not in self.batches:
+                spare = self.state.memory_bytes - sum(each.resident_bytes for each in self.batches.values())
+                with console.status(f"Reading {len(samples)} {split} clips"):
+                    self.batches[split] = Batches(samples, self.task.read, self._hardware.device, spare)
 
     def fit(self) -> RunState:
         if self.remaining_epochs:
-            batches = self.batches
-            with self._alone(), _reproducible(self._hardware.device):
-                self.state = self._read_state()
-                torch.manual_seed(self.settings.seed)
-                model = self.task.build_model().to(self._hardware.device)
-                optimizer = self._build_optimizer(model)
-                if self.state.history:
-                    self.run.restore(model, optimizer)
+            self.prepare()
+            with self._alone():
+                self.state = self._read_state()  # another process may have gone on meanwhile
+                model, optimizer = self.start()
                 while self.remaining_epochs:
-                    losses = self._train_epoch(model, optimizer, batches[TRAIN])
+                    losses = self.train_epoch(model, optimizer)
                     loss, metrics = self.evaluate(model, self.state.split)
                     self._record(Epoch(epoch=len(self.state.history) + 1, losses=losses, loss=loss, metrics=metrics))
                     log_epoch(self.run, self.state, self.settings.epochs)
                     self.run.save(self.state, model, optimizer)
                     self.run.write_metrics(self.state)
-        self.run.write_metrics(self.state)
+        else:
+            self.run.write_metrics(self.state)  # a kill may have come between the checkpoint and this file
         return self.state
+
+    def start(self) -> tuple[nn.Module, torch.optim.Optimizer]:
+        """The model and its optimizer, as the last checkpoint has them if there is one."""
+        with _reproducible(self._hardware.device, self.settings.seed):
+            model = self.task.build_model().to(self._hardware.device)
+        optimizer = self._build_optimizer(model)
+        if self.state.history:
+            self.run.restore(model, optimizer)
+        return model, optimizer
 
     @torch.no_grad()
     def evaluate(self, model: nn.Module, split: str) -> tuple[float, Metrics]:
@@ -93,13 +97,16 @@ class Trainer:
         metrics = self.task.score(split, outputs())
         return torch.stack(totals).sum().item() / self.batches[split].count, metrics
 
-    def _train_epoch(self, model: nn.Module, optimizer: torch.optim.Optimizer, batches: Batches) -> dict[str, float]:
-        settings, epoch = self.settings, len(self.state.history) + 1
+    def train_epoch(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> dict[str, float]:
+        """The mean of each term of the loss, and their total."""
+        settings, batches, epoch = self.settings, self.batches[TRAIN], len(self.state.history) + 1
         random = np.random.default_rng([settings.seed, epoch])
-        torch.manual_seed(int(random.integers(2**63)))
         model.train()
         steps, terms = math.ceil(batches.count / settings.batch_size), []
-        with progress_bar(MofNCompleteColumn()) as progress:
+        with (
+            _reproducible(self._hardware.device, int(random.integers(2**63))),
+            progress_bar(MofNCompleteColumn()) as progress,
+        ):
             for batch in progress.track(batches(settings.batch_size, random), steps, description=f"Epoch {epoch}"):
                 self.state.step += 1
                 for group in optimizer.param_groups:
@@ -166,13 +173,14 @@ def _differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def _reproducible(device: torch.device) -> Iterator[None]:
+def _reproducible(device: torch.device, seed: int) -> Iterator[None]:
     """Attention's backward pass on a GPU otherwise adds in any order. The caller's state is put back."""
     before = torch.are_deterministic_algorithms_enabled()
     torch.use_deterministic_algorithms(True)
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     try:
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            torch.manual_seed(seed)
             yield
     finally:
         torch.use_deterministic_algorithms(before)

@@ -3,7 +3,7 @@
 import dataclasses
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from naopipe.annotations.errors import InputError, VideoError
 from naopipe.pipeline.curation.cascade import CROP_CLASSES, HELD_OBJECTS
@@ -13,9 +13,6 @@ from naopipe.pipeline.detectors.specs import DetectorSource, find_hand_object_fi
 from naopipe.pipeline.job import Job, Request, Work
 from naopipe.pipeline.settings import CurationSettings
 from naopipe.pipeline.summary import Summary
-
-if TYPE_CHECKING:
-    from naopipe.pipeline.detectors.base import Detector
 
 EVIDENCE = "curation"
 _ROW_BYTES = 3200  # 100 detections, two held objects, and a row in each label file
@@ -63,8 +60,9 @@ class Curation(Job):
             )
         sources = {self._detector_source, *filter(None, hand_sources.values())}
         self._loaded = {source: source.load(self.engine.hardware) for source in sources}
-        if not self._detector_source.files:  # so that a missing class file stops the run before it starts
-            self._map_classes(_describe_classes(self._loaded[self._detector_source]))
+        detector = self._loaded[self._detector_source]
+        self._classes = {"class_count": detector.class_count, "class_names": detector.class_names}
+        self._map_classes(self._classes)  # so that a missing class file stops the run before it starts
 
     def compute_rows(self, work: Work) -> dict[str, Any]:
         from naopipe.pipeline.curation.evidence import gather_evidence
@@ -78,7 +76,7 @@ class Curation(Job):
         writer.append({"frame_index": frame_indices})
         look = partial(gather_evidence, detector, hands)
         self.engine.feed(work.index, [FrameBatcher(look, work.index, frame_indices, self.engine.batch_size, writer)])
-        return {"hands": hands.hand_method} | _describe_classes(detector)
+        return {"hands": hands.hand_method} | self._classes
 
     def finish(self) -> Summary:
         with self.store.lock("labels"):
@@ -121,7 +119,3 @@ class Curation(Job):
     @cached_property
     def _official_hands(self) -> DetectorSource:
         return find_hand_object_files(self.request.videos, self.videos)
-
-
-def _describe_classes(detector: "Detector") -> dict[str, Any]:
-    return {"class_count": detector.class_count, "class_names": detector.class_names}

@@ -85,7 +85,7 @@ def _read_config(path: Path) -> Any:
         if path.suffix == ".py":
             return LazyConfig.load(str(path))
         config = get_cfg()
-        config.merge_from_file(str(path), allow_unsafe=False)
+        config.merge_from_file(str(path))
     except Exception as error:  # detectron2 asserts, and raises many kinds
         raise InputError(f"{path} is not a detectron2 config: {error}. Check the path and its _BASE_.") from None
     return config

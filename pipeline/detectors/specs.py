@@ -151,6 +151,8 @@ def _find_precomputed(folder: Path, video_ids: Collection[str]) -> DetectorSourc
             files = (
                 dict.fromkeys(video_ids, example) if kind == "ego4d-file" else find_files(folder, video_ids, endings)
             )
+            if video_ids and not files:
+                raise InputError(f"{folder} has no file for any of the videos, such as {min(video_ids)}. Check it.")
             return DetectorSource(kind, folder, files=files)
     raise InputError(
         f"{folder} has no object_detections.json, <video>.MP4_detections.npy or <video>.pkl. Check the path."

@@ -43,20 +43,22 @@ class VideoSwin(nn.Module):
             side = INPUT_SIDE // _PATCH_SIDE >> number
             for block in stage:
                 block.attn = _WindowAttention(block.attn, (frames // temporal_stride, side, side))
-        self.to(hardware.device, hardware.dtype)
+        self.embed.to(hardware.device)  # float32: half precision here would cause most of the error, in flat regions
+        self.features.to(hardware.device, hardware.dtype)
+        self.dtype = hardware.dtype
         self.register_buffer("mean", torch.tensor(_IMAGENET_MEAN, device=hardware.device))
         self.register_buffer("inverse_std", 1 / torch.tensor(_IMAGENET_STD, device=hardware.device))
 
     def forward(self, clips: Tensor) -> tuple[Tensor, Tensor]:
         """uint8 B x F x 224 x 224 x 3 to float16 maps, B x T x 7 x 7 x 768, and the last step's B x 14 x 14 x 384."""
         kernel = self.embed.proj.weight
-        pixels = ((clips - self.mean) * self.inverse_std).to(kernel.dtype)
+        pixels = (clips - self.mean) * self.inverse_std
         # The patches do not overlap, so their convolution is a matrix product, which is several times faster.
         side = INPUT_SIDE // _PATCH_SIDE
         patches = pixels.view(len(clips), -1, self.temporal_stride, side, _PATCH_SIDE, side, _PATCH_SIDE, 3)
         patches = patches.permute(0, 1, 3, 5, 2, 4, 6, 7).flatten(4)
         tokens = functional.linear(patches, kernel.permute(0, 2, 3, 4, 1).flatten(1), self.embed.proj.bias)
-        tokens = self.embed.norm(tokens)
+        tokens = self.embed.norm(tokens).to(self.dtype)
         *stages, last_merge = self.features
         for stage in stages:
             tokens = stage(tokens)

@@ -21,6 +21,7 @@ from naopipe.pipeline.video.index import VideoIndex, damaged
 from naopipe.pipeline.video.plan import Run
 
 _WORKER = Path(__file__).with_name("decord_worker.py")
+_BATCH_BYTES = 200 * 2**20
 _idle_workers: list[subprocess.Popen[bytes]] = []
 os.register_at_fork(after_in_child=_idle_workers.clear)
 
@@ -45,12 +46,15 @@ def obstacle(index: VideoIndex) -> str | None:
 
 def read_runs(index: VideoIndex, runs: Sequence[Run], threads: int, deadline_seconds: float) -> Generator[Tensor]:
     """The runs' frames in order: uint8, H x W x 3."""
-    frames = np.concatenate([run.frame_indices for run in runs]).tolist()
     shape = (*index.size, 3)
+    most = max(1, _BATCH_BYTES // math.prod(shape))
+    batches = [
+        run.frame_indices[at : at + most].tolist() for run in runs for at in range(0, len(run.frame_indices), most)
+    ]
     request = {
         "path": str(index.path),
         "threads": threads,
-        "frames": frames,
+        "batches": batches,
         "frame_count": len(index.frame_seconds),
         "shape": shape,
         "deadline": math.ceil(deadline_seconds),
@@ -60,7 +64,7 @@ def read_runs(index: VideoIndex, runs: Sequence[Run], threads: int, deadline_sec
     try:
         worker.stdin.write(json.dumps(request).encode() + b"\n")
         worker.stdin.flush()
-        for _ in frames:
+        for _ in range(sum(map(len, batches))):
             if complaint := worker.stdout.readline().decode().strip():
                 raise damaged(index.path, complaint)
             pixels = np.empty(shape, np.uint8)

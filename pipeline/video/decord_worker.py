@@ -17,7 +17,7 @@ from typing import IO
 
 
 def _serve(
-    log: IO[bytes], path: str, threads: int, frames: list[int], frame_count: int, shape: list[int], deadline: int
+    log: IO[bytes], path: str, threads: int, batches: list[list[int]], frame_count: int, shape: list[int], deadline: int
 ) -> None:
     import decord
 
@@ -25,17 +25,20 @@ def _serve(
     reader = decord.VideoReader(path, num_threads=threads)
     if len(reader) != frame_count:
         raise ValueError(f"decord counts {len(reader)} frames, and the file has {frame_count}")
-    for frame_index in frames:
+    for frame_indices in batches:
         signal.alarm(deadline)
-        pixels = reader[frame_index].asnumpy()
+        frames = reader.get_batch(frame_indices).asnumpy()
+        # Left alone, decord decodes on into memory without limit: https://github.com/dmlc/decord/issues/208
+        reader.seek(0)
         signal.alarm(0)
         if os.fstat(log.fileno()).st_size:
             log.seek(0)
             raise ValueError(log.readline().decode(errors="replace"))
-        if list(pixels.shape) != shape:
-            raise ValueError(f"decord returns frames of shape {pixels.shape}")
-        sys.stdout.buffer.write(b"\n")
-        sys.stdout.buffer.write(pixels.data)
+        if list(frames.shape[1:]) != shape:
+            raise ValueError(f"decord returns frames of shape {frames.shape[1:]}")
+        for pixels in frames:
+            sys.stdout.buffer.write(b"\n")
+            sys.stdout.buffer.write(pixels.data)
         sys.stdout.buffer.flush()
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
@@ -24,6 +24,8 @@ from naopipe.pipeline.video import bitstream
 TIME_TOLERANCE_SECONDS = 1e-6
 """A time this close before a frame's own counts as that frame's, so that 3 / 50 finds frame 3."""
 MAX_FRAME_PIXELS = 8192 * 8192
+# Cameras write tags that are not UTF-8. PyAV 19, which needs Python 3.12, passes them without being told.
+_LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
 class Orientation(NamedTuple):
@@ -95,7 +97,7 @@ def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
     try:
         # The prefix and the whitelist keep a file's name or content from sending FFmpeg to the network.
         options = {"protocol_whitelist": "file"}
-        with av.open(f"file:{path}", container_options=options, metadata_errors="ignore") as container:
+        with av.open(f"file:{path}", container_options=options, **_LENIENT_TAGS) as container:
             if not container.streams.video or not container.streams.video[0].codec_context:
                 raise damaged(path, "it has no video stream that FFmpeg can decode")
             yield container, container.streams.video[0]

@@ -108,6 +108,12 @@ def test_a_damaged_video_is_an_error_not_a_repeated_frame(tmp_path, how, decoder
         read_frames(path, kind.seconds, decoder=decoder)
 
 
+def test_tags_that_are_not_utf8_do_not_matter(tmp_path):
+    path = Numbered(count=20).write(tmp_path / "a.mp4")
+    path.write_bytes(path.read_bytes().replace(b"VideoHandler", b"Vid\xe9oHandler"))
+    assert shown_numbers(read_frames(path, [0.2]).pixels) == [6]
+
+
 def test_a_replaced_file_is_indexed_again(tmp_path):
     path = Numbered(count=20).write(tmp_path / "a.mp4")
     assert shown_numbers(read_frames(path, [0.2]).pixels) == [6]

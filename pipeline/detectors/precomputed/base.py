@@ -18,6 +18,10 @@ class StoredDetections(Detector):
     @abstractmethod
     def __init__(self, path: Path, video: VideoFacts) -> None: ...
 
+    @classmethod
+    def count_classes(cls, path: Path) -> int:
+        return cls.class_count
+
     def detect_within(self, frames: Frames, boxes_xyxy: Tensor) -> Detections:
         """The stored detections that lie on each box."""
         found = self.detect(frames)

@@ -24,7 +24,7 @@ class Ego4dFile(StoredDetections):
     """A frame that the file does not list has no detections."""
 
     def __init__(self, path: Path, video: VideoFacts) -> None:
-        by_video, self.class_count = _read(path, path.stat().st_ctime_ns)
+        by_video, _ = _read(path, path.stat().st_ctime_ns)
         self._tables = by_video.get(video.video_id, {})
         if not self._tables:
             raise VideoError(f"{path} has no uid {video.video_id}_<frame>. Choose a detector that runs on the frames.")
@@ -33,6 +33,10 @@ class Ego4dFile(StoredDetections):
                 f"{path} lists frame {last} of {video.video_id}, which lasts {video.duration_seconds:.2f} s. "
                 "Use the full-scale video that the file was made for, not a clip."
             )
+
+    @classmethod
+    def count_classes(cls, path: Path) -> int:
+        return _read(path, path.stat().st_ctime_ns)[1]
 
     def detect(self, frames: Frames) -> Detections:
         found = Detections.from_rows(

@@ -21,6 +21,7 @@ _READERS: dict[str, type[StoredDetections]] = {
 class DetectionFiles(Detector):
     def __init__(self, kind: str, folder: Path, files: Mapping[str, Path]) -> None:
         self._reader, self._folder, self._files = _READERS[kind], folder, files
+        self.class_count = self._reader.count_classes(next(iter(files.values()))) if files else 0
 
     def for_video(self, video: VideoFacts) -> Detector:
         if video.video_id not in self._files:

@@ -10,9 +10,11 @@ from naopipe.pipeline.checkpoints import load_tensors
 from naopipe.pipeline.detectors import boxes
 from naopipe.pipeline.detectors.base import Detections, Detector
 from naopipe.pipeline.detectors.coco import coco_names
-from naopipe.pipeline.detectors.rcnn import names, regions
+from naopipe.pipeline.detectors.rcnn import names
+from naopipe.pipeline.detectors.rcnn.choosing import choose
 from naopipe.pipeline.detectors.rcnn.conventions import DETECTRON1, DETECTRON2, at_short_side
-from naopipe.pipeline.detectors.rcnn.layers import Checkpoint
+from naopipe.pipeline.detectors.rcnn.layers import Checkpoint, Linear
+from naopipe.pipeline.detectors.rcnn.pooling import BINS, pool
 from naopipe.pipeline.detectors.rcnn.proposals import Level, Proposer
 from naopipe.pipeline.detectors.rcnn.resnet import Stage, Stem, find_depth
 from naopipe.pipeline.hardware import Hardware, require_finite
@@ -39,8 +41,10 @@ class FasterRcnn(Detector):
         depth = find_depth(checkpoint)
         self._pyramid = _Pyramid(checkpoint, depth)
         self._propose = Proposer(checkpoint, self._convention, _LEVELS, (_CHANNELS, _CHANNELS))
+        first = checkpoint.linear("roi_heads.box_head.fc1", _HIDDEN, _CHANNELS * BINS**2, exact=False)
+        channels_last = first.weight.reshape(_HIDDEN, _CHANNELS, -1).transpose(1, 2).flatten(1)  # as `pool` gives them
         self._hidden_layers = [
-            checkpoint.linear("roi_heads.box_head.fc1", _HIDDEN, _CHANNELS * regions.BINS**2, exact=False),
+            Linear(channels_last, first.bias),
             checkpoint.linear("roi_heads.box_head.fc2", _HIDDEN, _HIDDEN, exact=False),
         ]
         self._classify = checkpoint.linear(names.CLASSIFIER, self.class_count + 1, _HIDDEN)
@@ -60,7 +64,9 @@ class FasterRcnn(Detector):
             count=_PROPOSALS,
             drop_empty=True,
         )
-        features = regions.pool_pyramid(maps[:-1], proposals, convention).view(*real.shape, -1)
+        sides = boxes.areas(convention.with_last_pixel(proposals)).sqrt()
+        stages = (4 + torch.log2(sides / 224 + (1e-6 if convention.caffe else 1e-8))).floor().clamp(2, 5)
+        features = pool(maps[:-1], _LEVELS[0].stride, proposals, stages.long() - 2, convention).flatten(2)
         for layer in self._hidden_layers:
             features = layer(features).relu_()
         require_finite(features)
@@ -70,7 +76,7 @@ class FasterRcnn(Detector):
         # Detectron1 returns to the frame's pixels before it decodes the boxes, and detectron2 after the NMS.
         if convention.caffe:
             proposals, resized = proposals / convention.scale_for(frames.size), frames.size
-        found, _ = regions.choose(
+        found, _ = choose(
             scores, proposals, deltas, self.usual_threshold, convention, lambda box: convention.clip(box, resized)
         )
         if convention.caffe:

@@ -11,9 +11,11 @@ from naopipe.pipeline.checkpoints import load_tensors
 from naopipe.pipeline.detectors import boxes
 from naopipe.pipeline.detectors.base import Contact, Detections, Detector, Hands, take
 from naopipe.pipeline.detectors.hands import HAND_OBJECT_THRESHOLD, match_by_offset
-from naopipe.pipeline.detectors.rcnn import names, regions
+from naopipe.pipeline.detectors.rcnn import names
+from naopipe.pipeline.detectors.rcnn.choosing import choose
 from naopipe.pipeline.detectors.rcnn.conventions import HAND_OBJECT, at_short_side
 from naopipe.pipeline.detectors.rcnn.layers import Checkpoint
+from naopipe.pipeline.detectors.rcnn.pooling import pool
 from naopipe.pipeline.detectors.rcnn.proposals import Level, Proposer
 from naopipe.pipeline.detectors.rcnn.resnet import Stage, Stem
 from naopipe.pipeline.hardware import Hardware, require_finite
@@ -61,7 +63,7 @@ class HandObjectDetector(Detector):
         require_finite(features)
         scores, deltas = self._classify(features).softmax(-1), self._regress(features).unflatten(-1, (3, 4))
         (objects, _), (hands, sources) = (
-            regions.choose(
+            choose(
                 scores[:, :, kind, None],
                 proposals,
                 deltas[:, :, kind, None],
@@ -86,8 +88,9 @@ class HandObjectDetector(Detector):
 
     def _describe(self, maps: Tensor, boxes_xyxy: Tensor) -> Tensor:
         """N x R x 2048 features of N x R boxes."""
-        pooled = regions.pool(maps, _LEVEL.stride, regions.numbered(boxes_xyxy), self._convention)
-        features = self._region_stage(pooled.contiguous(memory_format=torch.channels_last))
+        levels = boxes_xyxy.new_zeros(boxes_xyxy.shape[:2], dtype=torch.int64)
+        pooled = pool([maps], _LEVEL.stride, boxes_xyxy, levels, self._convention)
+        features = self._region_stage(pooled.flatten(0, 1).permute(0, 3, 1, 2))
         return features.mean((2, 3), dtype=torch.float32).view(*boxes_xyxy.shape[:2], -1)
 
 

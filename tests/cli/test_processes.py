@@ -1,0 +1,141 @@
+"""Whole processes: Prefect's server, kills, and the installed wheel."""
+
+import json
+import re
+import shutil
+import sqlite3
+import subprocess
+import sys
+import time
+import zipfile
+from pathlib import Path
+
+import pytest
+from safetensors.numpy import load_file
+
+from naopipe.annotations import nao
+from naopipe.pipeline import ClipDataset
+from naopipe.pipeline.demo_data import write_actions
+from naopipe.pipeline.extraction.job import Extraction
+from naopipe.pipeline.summary import read_status
+from tests.kitchen import VIDEO_IDS
+
+ROOT = Path(__file__).parents[2]
+FOLDERS = ("annotations", "pipeline", "model", "flows", "cli")
+NAOPIPE = [sys.executable, "-m", "naopipe.cli"]
+
+
+def kill_when(command, environment, condition):
+    with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while not condition():
+            assert process.poll() is None, "it ended before it could be killed"
+            time.sleep(0.002)
+        process.kill()
+
+
+def states(environment, table):
+    with sqlite3.connect(Path(environment["PREFECT_HOME"]) / "prefect.db") as database:
+        return sorted(state for (state,) in database.execute(f"SELECT state_type FROM {table}"))
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    source = tmp_path_factory.mktemp("source")
+    for folder in FOLDERS:
+        shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    subprocess.run([sys.executable, "-m", "build", source], check=True, capture_output=True)  # through the sdist
+    return next(source.glob("dist/*.whl"))
+
+
+def test_the_wheel_holds_every_source_file_under_naopipe(wheel):
+    paths = [path for folder in FOLDERS for path in (ROOT / folder).rglob("*") if path.suffix in (".py", ".toml")]
+    packed = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
+    assert packed == {f"naopipe/{path.relative_to(ROOT)}" for path in paths}
+
+
+@pytest.mark.slow
+def test_the_demo_finds_boxes_in_one_flow_from_the_installed_wheel(wheel, tmp_path, environment):
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "-t", tmp_path / "site", wheel], check=True
+    )
+    options = {
+        "cwd": tmp_path,
+        "env": environment | {"PYTHONPATH": str(tmp_path / "site")},
+        "text": True,
+        "check": True,
+    }
+    where = subprocess.run(
+        [sys.executable, "-c", "import naopipe.cli as c; print(c.__file__)"], capture_output=True, **options
+    )
+    assert where.stdout.startswith(str(tmp_path))
+    subprocess.run([tmp_path / "site" / "bin" / "naopipe", "demo"], **options)
+
+    labels = nao.read_csv(tmp_path / "naopipe-demo/store/annotations/ek100_nao_train.csv").values()
+    assert {label.noun for label in labels if label.box_xyxy} == {0, 1, 2}  # cup, spoon and saucer, and no knife
+    assert len(list(tmp_path.glob("naopipe-demo/frames/*.jpg"))) >= 9
+    assert states(environment, "flow_run") == ["COMPLETED"]
+
+
+@pytest.mark.slow
+def test_flows_are_callable_and_a_bad_video_fails_alone(kitchen, environment):
+    kitchen.video("P01_02").write_text("not a video")
+    script = (
+        "import json, sys; from naopipe.flows import extract_features;"
+        "summary = extract_features(*sys.argv[1:4], overrides=json.loads(sys.argv[4]));"
+        "from prefect.settings import get_current_settings as settings;"
+        "print(json.dumps([summary.stored, list(summary.failed), settings().server.analytics_enabled]))"
+    )
+    call = [
+        sys.executable,
+        "-c",
+        script,
+        kitchen.videos,
+        kitchen.annotations,
+        kitchen.store,
+        json.dumps(kitchen.settings),
+    ]
+    printed = subprocess.run(call, env=environment, stdout=subprocess.PIPE, text=True, check=True).stdout
+    assert json.loads(printed) == [["P01_01", "P02_01"], ["P01_02"], False]
+    assert states(environment, "flow_run") == ["COMPLETED"]
+
+
+@pytest.mark.slow
+def test_extraction_killed_again_and_again_ends_as_if_it_never_was(kitchen, arguments, environment):
+    actions = [(f"{video}_{n}", video, 1.5 + n / 2, 0, 1) for video in VIDEO_IDS[:2] for n in range(8)]
+    write_actions(kitchen.annotations, "train", actions)
+    command = [*NAOPIPE, "extract-features", *arguments]
+    for pattern, options in [
+        (".staging/features-P01_01/new/maps", []),
+        ("features/*/P01_01", ["--inline"]),  # between a video's two products, or just after
+        (".staging/features-P01_02/new/maps/c.*", ["--inline"]),
+    ]:
+        kill_when([*command, *options], environment, lambda pattern=pattern: any(kitchen.store.glob(pattern)))
+        (status,) = read_status(kitchen.store, verify=True)
+        assert status.pending and not status.damaged
+    servers = subprocess.run(
+        ["grep", "-ls", environment["PREFECT_HOME"], *Path("/proc").glob("*/environ")], capture_output=True
+    )
+    assert not re.findall(rb"/proc/\d+/", servers.stdout), "a killed command left processes behind"
+    subprocess.run(command, env=environment, check=True)
+
+    interrupted = ClipDataset(kitchen.store, "train").digest
+    assert not any((kitchen.store / ".staging").iterdir())
+    shutil.rmtree(kitchen.store)
+    Extraction(kitchen.request()).run()
+    assert ClipDataset(kitchen.store, "train").digest == interrupted
+
+
+@pytest.mark.slow
+def test_killed_training_ends_with_the_same_weights(kitchen, arguments, environment):
+    Extraction(kitchen.request(["train"])).run()
+    nao.write_csv(kitchen.root / "labels.csv", [nao.NaoLabel("a", "P01_01", 0, 1, 0.4, (20, 30, 80, 100))])
+    command = [*NAOPIPE, "train", "naogat", *arguments[2:], "--labels", kitchen.root / "labels.csv", "--epochs", "60"]
+    killed, straight = kitchen.root / "killed", kitchen.root / "straight"
+    kill_when([*command, "--run", killed, "--inline"], environment, (killed / "metrics.json").exists)
+    assert len(json.loads((killed / "metrics.json").read_text())["history"]) < 60
+    subprocess.run([*command, "--run", killed], env=environment, check=True)
+    subprocess.run([*command, "--run", straight, "--inline"], env=environment, check=True)
+    first, second = (load_file(run / "last.safetensors") for run in (killed, straight))
+    assert all((first[name] == second[name]).all() for name in second)

@@ -1,0 +1,137 @@
+import itertools
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torchvision import ops
+
+from naopipe.model.naogat import geometry
+from naopipe.model.naogat.losses import hungarian, match, naogat_losses
+from naopipe.model.naogat.network import Dimensions, Naogat
+from naopipe.model.naogat.targets import Targets
+from naopipe.model.settings import NaogatSettings
+from naopipe.pipeline.extraction.dataset import Clip
+
+seeds = st.integers(0, 2**31)
+SMALL = {"width": 32, "heads": 2, "layers": 1, "feedforward": 64, "dropout": 0, "queries": 5}
+
+
+def unit_boxes(*shape):
+    near = torch.rand(*shape, 2) * 0.6
+    return torch.cat((near, near + 0.05 + 0.35 * torch.rand(*shape, 2)), -1)
+
+
+def build(count=4, **settings):
+    """A model, clips of 4 steps whose last detection is padding, and two objects for each clip but the first."""
+    torch.manual_seed(0)
+    settings = NaogatSettings(**SMALL | settings)
+    pixels = torch.tensor([200.0, 100, 200, 100])
+    clip = Clip(
+        maps=torch.randn(count, 4, 7, 7, 768).half(),
+        last_map=torch.randn(count, 14, 14, 384).half(),
+        boxes_xyxy=unit_boxes(count, 4, 3) * pixels,
+        scores=torch.tensor([0.9, 0.5, 0]).repeat(count, 4, 1),
+        classes=torch.zeros(count, 4, 3),
+        frame_seconds=torch.zeros(count, 8),
+        padded=torch.zeros(count, 8, dtype=torch.bool),
+        frame_size=torch.tensor([100.0, 200]).repeat(count, 1),
+    )
+    nouns = torch.randint(7, (count, 2)).index_fill(0, torch.tensor(0), -1)
+    labels = torch.arange(count)
+    targets = Targets(
+        labels, labels, labels, unit_boxes(count, 2) * pixels, nouns, nouns % 6, 0.3 + torch.rand(count, 2)
+    )
+    return Naogat(settings, Dimensions(4, 6, 7, 8)), clip, targets, settings
+
+
+@given(seeds)
+def test_generalised_iou_equals_torchvisions(seed):
+    torch.manual_seed(seed)
+    first, second = unit_boxes(2, 9)
+    assert torch.allclose(
+        geometry.generalised_iou(first[:, None], second), ops.generalized_box_iou(first, second), atol=1e-6
+    )
+    assert torch.allclose(geometry.to_corners(geometry.to_centre_size(first)), first, atol=1e-6)
+
+
+@given(seeds)
+def test_footprints_pool_as_roi_align_does(seed):
+    torch.manual_seed(seed)
+    boxes, maps = unit_boxes(6), torch.randn(1, 3, 14, 14)
+    plain = ops.roi_align(maps, [boxes], 1, 14, sampling_ratio=14, aligned=True).flatten(1)
+    assert torch.allclose(geometry.footprints(boxes, 14) @ maps[0].flatten(1).T, plain, atol=1e-5)
+
+
+@given(seeds)
+def test_matching_is_the_cheapest_of_all_pairings(seed):
+    torch.manual_seed(seed)
+    costs, present = torch.rand(4, 5, 3), torch.rand(4, 3) > 0.3
+    for cost, columns, pairs in zip(costs, present, match(costs, present), strict=True):
+        objects = columns.nonzero()[:, 0].tolist()
+        cheapest = min(cost[list(queries), objects].sum() for queries in itertools.permutations(range(5), len(objects)))
+        assert torch.isclose((cost * pairs).sum(), cheapest) and pairs.sum(0).tolist() == columns.tolist()
+    assert torch.equal(match(costs[..., :1], present[:, :1]), hungarian(costs[..., :1], present[:, :1]))
+
+
+def test_an_untrained_model_returns_the_detectors_boxes_and_learned_ones_after_them():
+    model, clip, _, _ = build()
+    boxes = model(clip).boxes_xyxy * torch.tensor([200, 100, 200, 100])
+    assert torch.allclose(boxes[:, :2], clip.boxes_xyxy[:, -1, :2], atol=1e-3)
+    assert torch.equal(boxes[0, 2:], boxes[1, 2:])
+
+
+def test_a_step_never_sees_later_steps():
+    model, clip, _, _ = build()
+    maps, boxes = clip.maps.clone(), clip.boxes_xyxy.clone()
+    maps[:, 2:], boxes[:, 2:] = -maps[:, 2:], boxes[:, 2:] / 2
+    before, after = model(clip).next_steps, model(clip._replace(maps=maps, boxes_xyxy=boxes)).next_steps
+    assert torch.allclose(before[:, :2], after[:, :2], atol=1e-5)
+    assert not torch.allclose(before[:, 2], after[:, 2], atol=1e-2)
+
+
+def test_padding_has_no_effect():
+    model, clip, _, _ = build()
+    clip.padded[:, :3] = True  # all of the first step, and half of the second
+    maps, boxes = clip.maps.clone(), clip.boxes_xyxy.clone()
+    maps[:, 0], boxes[:, 0], boxes[:, :, 2] = 5, 9, 7
+    before, after = model(clip), model(clip._replace(maps=maps, boxes_xyxy=boxes))
+    assert torch.allclose(before.clip_actions, after.clip_actions, atol=1e-5)
+
+
+@pytest.mark.parametrize("motion", ["per_query", "per_clip"])
+def test_every_parameter_is_trained_and_motion_is_per_query_or_per_clip(motion):
+    model, clip, targets, settings = build(motion=motion)
+    prediction = model(clip)
+    sum(naogat_losses(prediction, clip, targets, settings).values()).backward()
+    assert all(parameter.grad is not None and parameter.grad.isfinite().all() for parameter in model.parameters())
+    for output in (prediction.verbs, prediction.ttc_seconds):
+        assert torch.allclose(output[:, 0], output[:, 1], atol=1e-6) == (motion == "per_clip")
+
+
+def test_clips_without_a_box_or_a_time_teach_only_what_they_have():
+    model, clip, targets, settings = build()
+    untimed = targets._replace(ttc_seconds=torch.full((4, 2), torch.nan))
+    losses = naogat_losses(model(clip), clip, untimed, settings)
+    assert [name for name, loss in losses.items() if not loss > 0] == ["ttc"] and losses["ttc"] == 0
+    losses = naogat_losses(model(clip), clip, untimed._replace(nouns=torch.full((4, 2), -1)), settings)
+    assert {name for name, loss in losses.items() if loss != 0} == {"feature", "clip_verb", "clip_noun", "clip_action"}
+
+
+def test_two_objects_a_clip_are_learnt_with_their_own_verbs_and_times():
+    model, clip, targets, settings = build()
+    optimizer = torch.optim.Adam(model.parameters(), 3e-3)
+    for step in range(400):
+        optimizer.param_groups[0]["lr"] = 3e-3 * (1 - step / 400)
+        optimizer.zero_grad()
+        sum(naogat_losses(model(clip), clip, targets, settings).values()).backward()
+        optimizer.step()
+    prediction = model(clip)
+    for row in (1, 2, 3):
+        boxes = prediction.boxes_xyxy[row] * torch.tensor([200, 100, 200, 100])
+        best = prediction.nouns[row].softmax(-1)[:, -1].argsort()[:2]
+        overlaps, nearest = ops.box_iou(targets.boxes_xyxy[row], boxes[best]).max(1)
+        assert overlaps.min() > 0.8
+        assert torch.equal(prediction.nouns[row, best[nearest]].argmax(-1), targets.nouns[row])
+        assert torch.equal(prediction.verbs[row, best[nearest]].argmax(-1), targets.verbs[row])
+        assert torch.allclose(prediction.ttc_seconds[row, best[nearest]], targets.ttc_seconds[row], atol=0.1)
