@@ -1,6 +1,9 @@
 PYTHON ?= python3
+CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 BIN := .venv/bin
+DETECTRON2 := .venv-detectron2
 FOLDERS := annotations pipeline model flows cli
+PROOF := tests/detectors/test_against_detectron2.py
 
 .PHONY: demo test test-slow lint
 
@@ -9,6 +12,12 @@ demo: .venv/installed
 
 test: lint
 	$(BIN)/pytest
+
+# The second environment is also the other end of the supported range: the oldest torch, and the PyAV and zarr
+# that need Python 3.12.
+test-slow: .venv/installed $(DETECTRON2)/installed
+	$(BIN)/pytest -m slow --ignore $(PROOF)
+	$(DETECTRON2)/bin/python -m pytest -m 'slow or not slow' $(PROOF) tests/video tests/pipeline tests/model
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -21,4 +30,11 @@ lint: .venv/installed
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+$(DETECTRON2)/installed: pyproject.toml
+	$(if $(CONDA),,$(error detectron2 comes from conda-forge: install micromamba, mamba or conda))
+	test -x $(DETECTRON2)/bin/python || $(CONDA) create --yes --quiet --prefix ./$(DETECTRON2) \
+		--override-channels --channel conda-forge python=3.12 'detectron2=0.6=cpu*' pip
+	$(DETECTRON2)/bin/pip install --quiet --editable . hypothesis pytest
 	touch $@

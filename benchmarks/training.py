@@ -50,7 +50,7 @@ def recipe_rate() -> float:
         collate_fn=partial(concatenate, task),
         num_workers=len(os.sched_getaffinity(0)),
         persistent_workers=True,
-        multiprocessing_context="fork",
+        multiprocessing_context="spawn",
     )
 
     def epoch() -> None:

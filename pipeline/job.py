@@ -5,6 +5,7 @@ steps; `run` takes them in this process, and the flows hand them to Prefect.
 """
 
 import contextlib
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -169,7 +170,7 @@ class Job(ABC):
 
     def process(self, video_id: str) -> str | None:
         """Store one video, unless another process has done so meanwhile. Returns the error, if it fails."""
-        with self.store.lock(f"{self.command}-{video_id}"):
+        with self._holding(video_id):
             try:
                 if kinds := self._stale_kinds(video_id):
                     self._store_video(video_id, kinds)
@@ -236,6 +237,14 @@ class Job(ABC):
             sorted(missing),
         )
 
+    @contextlib.contextmanager
+    def _holding(self, video_id: str) -> Iterator[None]:
+        """Be the video's one writer, and clear away what a killed one left."""
+        with self.store.lock(f"{self.command}-{video_id}"):
+            for kind in self.kinds:
+                shutil.rmtree(self.store.scratch(kind, video_id), ignore_errors=True)
+            yield
+
     def _sources(self, kind: str, video_id: str) -> dict[str, Source]:
         paths = {"video": self.videos[video_id]} | self.detection_files(kind, video_id)
         return {role: Source.at(path) for role, path in paths.items()}
@@ -251,7 +260,7 @@ class Job(ABC):
 
     def _confirm(self, video_id: str) -> None:
         """Bring the notes on a stored video up to date."""
-        with self.store.lock(f"{self.command}-{video_id}"):
+        with self._holding(video_id):
             for kind in self.products if video_id in self.videos else ():
                 if entry := self._current_entry(kind, video_id):
                     entry.restamp(self._sources(kind, video_id))

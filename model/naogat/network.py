@@ -19,6 +19,7 @@ from naopipe.pipeline.extraction.shapes import LAST_MAP_SHAPE, MAP_SHAPE
 
 _SIDE = MAP_SHAPE[0]
 _CELLS = _SIDE**2
+_OFFSET_SCALE = 0.25
 
 
 class Dimensions(NamedTuple):
@@ -126,7 +127,7 @@ class NaoDecoder(nn.Module):
         width, count = settings.width, settings.queries
         self.project = nn.Sequential(nn.LayerNorm(LAST_MAP_SHAPE[-1]), nn.Linear(LAST_MAP_SHAPE[-1], width))
         self.learned_queries = nn.Parameter(torch.randn(count, width))
-        self.learned_boxes = nn.Parameter(torch.cat((torch.randn(count, 2), torch.full((count, 2), -1.0)), 1))
+        self.learned_boxes = nn.Parameter(torch.cat((0.2 + 0.6 * torch.rand(count, 2), torch.full((count, 2), 0.3)), 1))
         self.transformer = Transformer(settings, settings.layers, decoder=True)
         self.embed_boxes = mlp(4, width, width)
         self.nouns = mlp(width, width, nouns + 1)
@@ -137,14 +138,15 @@ class NaoDecoder(nn.Module):
     def forward(self, memory: Memory, last_map: Tensor, boxes: Tensor, detected: Tensor) -> tuple[Tensor, ...]:
         """The decoded queries, their noun logits and their refined boxes."""
         spare = len(self.learned_queries) - boxes.shape[1]  # negative padding drops the weakest detections
-        boxes, detected = (functional.pad(boxes, (0, 0, 0, spare)), functional.pad(detected, (0, spare))[..., None])
+        boxes, detected = functional.pad(boxes, (0, 0, 0, spare)), functional.pad(detected, (0, spare))[..., None]
         regions = footprints(boxes, LAST_MAP_SHAPE[0]) @ last_map.flatten(1, 2).float()
         queries = torch.where(detected, self.project(regions.float()), self.learned_queries)
-        guess_logits = torch.where(detected, to_centre_size(boxes).logit(1e-3), self.learned_boxes)
-        guesses = guess_logits.sigmoid()
+        guesses = torch.where(detected, to_centre_size(boxes), self.learned_boxes)
         positions = sine_positions(guesses[..., :2], queries.shape[-1])
         decoded = self.transformer(queries + self.embed_boxes(guesses), positions, memory=memory)
-        return (decoded, self.nouns(decoded), to_corners((guess_logits + self.offsets(decoded).float()).sigmoid()))
+        # Plain offsets: through DETR's sigmoid, a guess at the frame's edge gets almost no gradient.
+        refined = guesses + _OFFSET_SCALE * self.offsets(decoded).float()
+        return decoded, self.nouns(decoded), to_corners(torch.cat((refined[..., :2], refined[..., 2:].abs()), -1))
 
 
 class ObjectDynamics(nn.Module):

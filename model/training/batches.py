@@ -55,7 +55,7 @@ class Batches:
         else:
             # Three windows are alive as one takes over from another and a third begins to load.
             window_bytes = min(memory_bytes // 3, _STREAMED_WINDOW_BYTES)
-            self._home, self._window_blocks = (torch.device("cpu"), max(1, window_bytes // (row_bytes * _BLOCK_ROWS)))
+            self._home, self._window_blocks = torch.device("cpu"), max(1, window_bytes // (row_bytes * _BLOCK_ROWS))
 
     def __call__(self, batch_size: int, shuffle: np.random.Generator | None = None) -> Iterator[Columns]:
         """Every row once, on the device; in the order of the samples unless `shuffle` is given."""

@@ -27,7 +27,7 @@ class Labeller:
     def __init__(
         self, manifest: Manifest, entries: Mapping[str, Entry], class_map: ClassMap, settings: CurationSettings
     ) -> None:
-        self._manifest, self._entries, self._class_map, self._settings = (manifest, entries, class_map, settings)
+        self._manifest, self._entries, self._class_map, self._settings = manifest, entries, class_map, settings
 
     def write(self, split: str, places: Mapping[Sample, int | Reason]) -> LabelFile:
         table = self._manifest.table

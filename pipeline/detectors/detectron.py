@@ -27,7 +27,7 @@ class Detectron2Detector(Detector):
 
         if config_path.suffix == ".py":
             mapper = config.dataloader.test.mapper
-            model, steps, colours = (instantiate(config.model), instantiate(mapper.augmentations), mapper.image_format)
+            model, steps, colours = instantiate(config.model), instantiate(mapper.augmentations), mapper.image_format
         else:
             config.MODEL.DEVICE = "cpu"
             steps = [ResizeShortestEdge(config.INPUT.MIN_SIZE_TEST, config.INPUT.MAX_SIZE_TEST, "choice")]

@@ -13,7 +13,7 @@ from naopipe.annotations.errors import InputError
 from naopipe.annotations.nao import Step
 from naopipe.annotations.nouns import spoken
 from naopipe.pipeline.detectors import boxes, nms
-from naopipe.pipeline.detectors.base import Detections, Detector, Hands, take
+from naopipe.pipeline.detectors.base import MAX_DETECTIONS, Detections, Detector, Hands, take
 from naopipe.pipeline.detectors.hands import match_by_overlap
 from naopipe.pipeline.hardware import Hardware
 from naopipe.pipeline.video.frames import Frames
@@ -104,7 +104,7 @@ def _best_pairs(boxes_xyxy: Tensor, scores: Tensor, candidates: int, nms_iou: fl
     """The best pairs of box and class. A box can stand under several classes."""
     best, pairs = scores.flatten(1).topk(min(candidates, scores[0].numel()))
     classes, chosen = pairs % scores.shape[2], take(boxes_xyxy, pairs // scores.shape[2])
-    return Detections.best_of(chosen, best * nms.survivors(chosen, best > 0, nms_iou, classes), classes)
+    return Detections.best_of(chosen, best * nms.survivors(chosen, best > 0, nms_iou, MAX_DETECTIONS, classes), classes)
 
 
 def _load(auto_class: Any, folder: Path, hardware: Hardware) -> tuple[Any, Any]:

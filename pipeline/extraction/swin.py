@@ -96,11 +96,17 @@ class _WindowAttention(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         (masks, _, length, _), channels = self.bias.shape, tokens.shape[-1]
-        windows = self.qkv(tokens.flatten(1, 3).index_select(1, self.order))
+        windows = self.qkv(_reorder(tokens.flatten(1, 3), self.order))
         # Windows with masks of their own count as further heads, so that the batch shares one bias.
         windows = windows.view(-1, masks, length, 3, self.heads, channels // self.heads)
         query, key, value = windows.permute(3, 0, 1, 4, 2, 5).flatten(2, 3).unbind()
         mixed = functional.scaled_dot_product_attention(query, key, value, self.bias.flatten(0, 1)[None])
         mixed = mixed.unflatten(1, (masks, self.heads)).transpose(2, 3).reshape(len(tokens), -1, channels)
-        projected: Tensor = self.proj(mixed.index_select(1, self.inverse))
+        projected: Tensor = self.proj(_reorder(mixed, self.inverse))
         return projected.view_as(tokens)
+
+
+def _reorder(tokens: Tensor, order: Tensor) -> Tensor:
+    """B x L x C, each clip's tokens in the given order. Selecting along the first axis has the faster kernel."""
+    starts = torch.arange(len(tokens), device=tokens.device)[:, None] * len(order)
+    return tokens.flatten(0, 1).index_select(0, (starts + order).flatten()).view_as(tokens)

@@ -119,7 +119,6 @@ class EntryWriter:
         self._arrays: dict[str, _ShardedArray] = {}
 
     def __enter__(self) -> "EntryWriter":
-        shutil.rmtree(self._scratch, ignore_errors=True)  # what a killed run left
         self._staged.mkdir(parents=True)
         return self
 

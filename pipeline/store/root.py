@@ -49,6 +49,10 @@ class Store:
         """The system releases it when its holder dies, so a killed run leaves nothing to clear."""
         return FileLock(self.path / ".locks" / name)
 
+    def scratch(self, kind: str, video_id: str) -> Path:
+        """Where an entry is built. It belongs to whoever holds the video's lock."""
+        return self.path / ".staging" / f"{kind}-{video_id}"
+
     def label_file(self, dataset: str, split: str) -> Path:
         return self.path / "annotations" / f"{dataset}_nao_{split}.csv"
 
@@ -87,5 +91,4 @@ class Product:
             return None
 
     def writer(self, video_id: str, row_count: int) -> EntryWriter:
-        scratch = self.store.path / ".staging" / f"{self.path.parent.name}-{video_id}"
-        return EntryWriter(self.path / video_id, scratch, row_count)
+        return EntryWriter(self.path / video_id, self.store.scratch(self.path.parent.name, video_id), row_count)

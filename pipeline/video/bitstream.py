@@ -8,6 +8,7 @@ _H264_PARAMETER_SETS = (7, 8)
 _HEVC_LAST_SLICE, _HEVC_LAST_NON_REFERENCE = 31, 14
 _HEVC_PARAMETER_SETS = (32, 33, 34)
 _HEVC_IDR = (19, 20)
+_HOLE = bytes(128)
 
 
 class Coding(NamedTuple):
@@ -18,6 +19,8 @@ class Coding(NamedTuple):
     is_leaf: bool = False
     """No picture of its own temporal layer refers to it, and it carries no parameter set."""
     layer: int = 0
+    has_hole: bool = False
+    """It holds a run of zeros, which no coded picture does and a broken download leaves."""
 
 
 def length_field_bytes(codec: str, extradata: bytes | None) -> int | None:
@@ -28,16 +31,17 @@ def length_field_bytes(codec: str, extradata: bytes | None) -> int | None:
     return (extradata[position] & 3) + 1
 
 
-def describe(codec: str, packet: memoryview, length_bytes: int) -> Coding | None:
+def describe(codec: str, packet: bytes, length_bytes: int) -> Coding | None:
     """None if the packet is damaged, which shows in lengths that do not add up to its size."""
     try:
         headers = list(_unit_headers(packet, length_bytes))
     except ValueError:
         return None
-    return _describe_h264(headers) if codec == "h264" else _describe_hevc(headers)
+    coding = _describe_h264(headers) if codec == "h264" else _describe_hevc(headers)
+    return coding._replace(has_hole=True) if _HOLE in packet else coding
 
 
-def _unit_headers(packet: memoryview, length_bytes: int) -> Iterator[tuple[int, int]]:
+def _unit_headers(packet: bytes, length_bytes: int) -> Iterator[tuple[int, int]]:
     """The first two bytes of each unit."""
     position, size = 0, len(packet)
     while position < size:

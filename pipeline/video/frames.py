@@ -30,14 +30,17 @@ class Frames:
         return self.pixels.shape[2], self.pixels.shape[3]
 
 
+def interpolate(pixels: Tensor, size: tuple[int, int]) -> Tensor:
+    """Antialiased bilinear resize of uint8 frames, N x 3 x H x W. A GPU has no uint8 kernel, and gives float16."""
+    if pixels.is_cuda:
+        pixels = pixels.to(torch.float16, memory_format=torch.contiguous_format)
+    return functional.interpolate(pixels, size, mode="bilinear", antialias=True)
+
+
 def resize(pixels: Tensor, size: tuple[int, int]) -> Tensor:
-    """Antialiased resize of whole uint8 frames, N x 3 x H x W, to (height, width)."""
-    if pixels.shape[2:] == size:
-        return pixels
-    if pixels.is_cpu:  # only the CPU has a uint8 kernel
-        return functional.interpolate(pixels, size, mode="bilinear", antialias=True)
-    resized = functional.interpolate(pixels.float(), size, mode="bilinear", antialias=True)
-    return resized.round_().clamp_(0, 255).to(torch.uint8)
+    """As `interpolate`, in uint8 on any device."""
+    resized = interpolate(pixels, size)
+    return resized.round_().to(torch.uint8) if resized.is_floating_point() else resized
 
 
 def resize_frame(pixels: Tensor, size: tuple[int, int]) -> Tensor:

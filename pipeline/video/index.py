@@ -65,6 +65,8 @@ class VideoIndex:
     frame_seconds: NDArray[np.float64]
     duration_seconds: float
     """When the last frame leaves the screen."""
+    has_holes: bool = False
+    """A packet holds a run of zeros: padding, or damage that only a decoder which reports errors can tell."""
 
     @property
     def size(self) -> tuple[int, int]:
@@ -119,13 +121,14 @@ def _scan(path: Path, _version: tuple[int, int, int]) -> VideoIndex:
         if any(entry.pos + entry.size > path.stat().st_size for entry in stream.index_entries[-1:]):
             raise damaged(path, "it is shorter than its header says")
         codec, tick = stream.codec_context.codec.canonical_name, stream.time_base or Fraction(1)
-        if stream.width * stream.height > MAX_FRAME_PIXELS:
-            raise VideoError(f"{path} has frames of {stream.width}x{stream.height}, over 8192x8192. Scale it down.")
+        width, height = stream.codec_context.width, stream.codec_context.height
+        if width * height > MAX_FRAME_PIXELS:
+            raise VideoError(f"{path} has frames of {width}x{height}, over 8192x8192. Scale it down.")
         first, rows = _read_packets(path, container, stream)
     if first is None or first.pts is None:
         raise damaged(path, "no frame can be decoded")
 
-    pts, ticks, hidden, is_key, is_idr, is_intra, is_leaf, layer = np.array(rows, dtype=np.int64).T
+    pts, ticks, hidden, is_key, is_idr, is_intra, is_leaf, layer, has_hole = np.array(rows, dtype=np.int64).T
     shown = np.flatnonzero((hidden == 0) & (pts >= first.pts))
     positions = shown[np.argsort(pts[shown])]
     if len(np.unique(pts)) < len(pts):
@@ -144,6 +147,7 @@ def _scan(path: Path, _version: tuple[int, int, int]) -> VideoIndex:
         closed_gops=codec == "vp9" or bool(is_idr[is_key == 1].all()),
         frame_positions=positions,
         frame_seconds=seconds,
+        has_holes=bool(has_hole.any()),
         duration_seconds=float(seconds[-1]) + max(last_duration, 2 * TIME_TOLERANCE_SECONDS),
     )
 
@@ -161,7 +165,7 @@ def _read_packets(
         if packet.size:
             if packet.pts is None:
                 raise VideoError(f"{path} has frames without timestamps. Re-encode it as MP4, for example with ffmpeg.")
-            coding = bitstream.describe(codec, memoryview(packet), length_bytes) if length_bytes else bitstream.Coding()
+            coding = bitstream.describe(codec, bytes(packet), length_bytes) if length_bytes else bitstream.Coding()
             if coding is None or packet.is_corrupt:
                 raise damaged(path, f"the packet at byte {packet.pos} is broken")
             rows.append((packet.pts, packet.duration or 0, packet.is_discard, packet.is_keyframe, *coding))

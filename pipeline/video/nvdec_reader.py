@@ -36,6 +36,7 @@ def obstacle(index: VideoIndex, device: torch.device) -> str | None:
         ),
         "NVDEC is used for 8-bit 4:2:0 only": picture.pixel_format not in ("yuv420p", "yuvj420p"),
         "NVDEC is used for BT.601 and BT.709 colours only": picture.colorspace not in _LUMA_SHARES,
+        "NVDEC would hide the damage that this file may have": index.has_holes,
         "NVDEC needs sides of 144 to 4096 pixels": picture.height not in _SIDES or picture.width not in _SIDES,
     }
     return next((reason for reason, applies in obstacles.items() if applies), None)
@@ -79,7 +80,7 @@ def _colour_conversion(colorspace: int, full_range: bool, device: torch.device) 
     from_u, from_v = 2 * (1 - blue), 2 * (1 - red)
     matrix = chroma_gain * torch.tensor([[0, -from_u * blue / green, from_u], [from_v, -from_v * red / green, 0]])
     bias = 0.5 - black * luma_gain - 128 * matrix.sum(0)  # the half rounds, since the cast to uint8 floors
-    return luma_gain, matrix.to(device), bias.to(device)
+    return luma_gain, matrix.to(device, torch.float16), bias.to(device, torch.float16)
 
 
 @functools.cache

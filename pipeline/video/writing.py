@@ -26,8 +26,8 @@ def write_video(
     with av.open(f"file:{path}", "w", container_format) as container:
         stream = container.add_stream(codec, rate, dict(options or {}))
         assert isinstance(stream, VideoStream)
-        stream.height, stream.width = size
-        stream.thread_type = "AUTO"
+        stream.codec_context.height, stream.codec_context.width = size
+        stream.codec_context.thread_type = "AUTO"
         for number, pixels in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
             frame.pts, frame.time_base = ticks[number] if ticks else number, 1 / Fraction(rate)

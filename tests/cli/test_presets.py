@@ -94,12 +94,11 @@ def test_small_on_real_footage_which_naogat_can_overfit(naopipe, real_data, tmp_
 
     # Looser thresholds give more boxes to learn, right or wrong.
     (tmp_path / "loose.toml").write_text(
-        "[curation]\nnoun_threshold = 0.1\nrival_share = 0\n[training]\nbatch_size = 7"
+        "[curation]\nnoun_threshold = 0.1\nrival_share = 0\n[training]\nbatch_size = 4\nhalf_life_steps = 120"
     )
     assert naopipe("curate-ek100", *places, "--config", tmp_path / "loose.toml").returncode == 0
-    run = ["--run", tmp_path / "run", "--config", tmp_path / "loose.toml", "--epochs", 100, "--inline"]
+    run = ["--run", tmp_path / "run", "--config", tmp_path / "loose.toml", "--epochs", 90, "--inline"]
     assert naopipe("train", "naogat", "--store", store, *run).returncode == 0
     last = json.loads((tmp_path / "run" / "metrics.json").read_text())["history"][-1]
-    print(last)
     assert last["metrics"]["boxes"] >= 5 and last["metrics"]["sta"]["map_box_noun_verb"] == 100
     assert max(last["losses"][f"clip_{head}"] for head in ("verb", "noun", "action")) < 0.2

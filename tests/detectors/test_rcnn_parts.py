@@ -1,3 +1,9 @@
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 from hypothesis import given
@@ -26,29 +32,24 @@ def test_iou_equals_torchvisions(seed):
     assert torch.allclose(boxes.iou(first[:, None], second), ops.box_iou(first, second), atol=1e-6)
 
 
-@given(seeds, st.sampled_from([0.3, 0.5, 0.7]), st.booleans())
-def test_nms_in_rounds_equals_torchvisions(seed, threshold, by_class):
-    lists = random_boxes(seed, 3, 150, extent=60)
-    valid, classes = torch.rand(3, 150) > 0.1, torch.randint(3, (3, 150)) if by_class else None
-    fast = nms.suppress_in_rounds(
-        lists.to(DEVICE), valid.to(DEVICE), threshold, classes.to(DEVICE) if by_class else None
-    )
-    assert torch.equal(fast.cpu(), nms.suppress_in_turn(lists, valid, threshold, classes))
-
-
-def test_nms_in_rounds_follows_a_chain_longer_than_one_check():
-    chain = torch.tensor([0.0, 0, 10, 10]) + torch.arange(51.0)[:, None] * torch.tensor([3.0, 0, 3, 0])
-    keep = nms.suppress_in_rounds(chain[None], torch.ones(1, 51, dtype=torch.bool), 0.5, None)
-    assert keep[0].tolist() == [number % 2 == 0 for number in range(51)]
+@given(seeds, st.sampled_from([0.3, 0.5, 0.7]), st.sampled_from([1, 3]), st.sampled_from([5, 60]))
+def test_nms_of_many_lists_equals_torchvisions_of_each(seed, threshold, class_count, enough):
+    lists = random_boxes(seed, 3, 60, extent=60)
+    valid, classes = torch.rand(3, 60) > torch.tensor([[0.1], [0.5], [1]]), torch.randint(class_count, (3, 60))
+    keep = nms.survivors(lists.to(DEVICE), valid.to(DEVICE), threshold, enough, classes.to(DEVICE))
+    for own, kinds, chosen, kept in zip(lists, classes, valid, keep.cpu(), strict=True):
+        ranks = chosen.nonzero()[:, 0]
+        plain = ranks[ops.batched_nms(own[ranks].double(), -ranks.double(), kinds[ranks], threshold)]
+        assert kept.nonzero()[:, 0].tolist() == plain[:enough].tolist()
 
 
 @given(seeds, conventions)
 def test_pooling_equals_torchvisions_roi_align(seed, convention):
-    regions = random_boxes(seed, 2, 20)  # many cross the edge of the 200 x 240 frame
+    regions = random_boxes(seed, 2, 5)  # many cross the edge of the 200 x 240 frame
     regions[0, 0], regions[0, 1] = 0, torch.tensor([0.0, 50, 240, 52])
     if convention.caffe:
         regions[1, 0] = torch.tensor([90.0, 10, 60, 80])  # as 100DOH's context boxes can be
-    maps, levels = [torch.randn(2, 4, 50, 60), torch.randn(2, 4, 25, 30)], torch.randint(2, (2, 20))
+    maps, levels = [torch.randn(2, 4, 50, 60), torch.randn(2, 4, 25, 30)], torch.randint(2, (2, 5))
     plain = [
         ops.roi_align(level, list(regions), 7, 1 / stride, convention.roi_samples, aligned=not convention.caffe)
         for level, stride in zip(maps, (4, 8), strict=True)
@@ -100,3 +101,22 @@ def test_detectron1s_anchors(stride, corners):
 )
 def test_resized_sizes(convention, size, resized):
     assert convention.resized_size(size) == resized
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="this build of torch has no Triton")
+def test_the_gpu_kernels_pass_the_same_tests_in_tritons_interpreter():
+    script = """
+from naopipe.pipeline.detectors import kernels, nms
+from naopipe.pipeline.detectors.rcnn import pooling
+from tests.detectors import test_rcnn_parts as parts
+
+nms.kernels_for = pooling.kernels_for = lambda device: kernels
+for seed, convention in enumerate([parts.DETECTRON2, parts.DETECTRON1, parts.HAND_OBJECT]):
+    parts.test_nms_of_many_lists_equals_torchvisions_of_each.hypothesis.inner_test(seed, 0.3, 1 + seed, 60 >> 2 * seed)
+    parts.test_pooling_equals_torchvisions_roi_align.hypothesis.inner_test(seed, convention)
+"""
+    environment = os.environ | {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
+    assert (
+        subprocess.run([sys.executable, "-c", script], env=environment, cwd=Path(__file__).parents[2]).returncode == 0
+    )

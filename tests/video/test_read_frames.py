@@ -104,7 +104,7 @@ def test_a_damaged_video_is_an_error_not_a_repeated_frame(tmp_path, how, decoder
     kind = KINDS["no_b_frames"]
     path = kind.write(tmp_path / "damaged.mp4")
     _damage(path, how)
-    with pytest.raises(VideoError, match=r"damaged\.mp4 is damaged"):
+    with pytest.raises(VideoError, match=r"damaged\.mp4( is damaged|: NVDEC would hide the damage)"):
         read_frames(path, kind.seconds, decoder=decoder)
 
 

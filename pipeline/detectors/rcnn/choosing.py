@@ -39,7 +39,7 @@ def choose(
         placed = place(decoded)
         valid = (best > threshold) & decoded.isfinite().all(-1)
         compared = placed if convention.caffe else _rounded_as_detectron2(placed, valid, classes)
-        keep = convention.survivors(compared, valid, convention.final_nms_iou, classes)
+        keep = convention.survivors(compared, valid, convention.final_nms_iou, MAX_DETECTIONS, classes)
         unsettled = (keep.sum(1) < MAX_DETECTIONS) & (best[:, -1] > threshold)
         if candidates >= scores[0].numel() or not unsettled.any():
             best = best.where(keep, 0)

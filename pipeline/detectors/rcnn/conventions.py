@@ -8,10 +8,9 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn import functional
 
 from naopipe.pipeline.detectors import boxes, nms
-from naopipe.pipeline.video.frames import resize
+from naopipe.pipeline.video.frames import interpolate
 
 _ASPECT_RATIOS = (0.5, 1.0, 2.0)
 _CAFFE_MEAN = (102.9801, 115.9465, 122.7717)
@@ -56,10 +55,13 @@ class Convention:
         elif dtype == torch.float32:
             pixels = _resize_with_pillow(pixels, (height, width))
         else:  # within one grey level of Pillow, which half precision blurs anyway
-            pixels = resize(pixels, (height, width))
-        mean = torch.tensor(self.mean_bgr[::-1]).to(pixels.device, non_blocking=True).view(3, 1, 1)
-        padded = functional.pad((pixels - mean).to(dtype), (0, -width % self.pad_to, 0, -height % self.pad_to))
-        return padded.contiguous(memory_format=torch.channels_last)
+            pixels = interpolate(pixels, (height, width))
+        padded = pixels.new_zeros(
+            (len(pixels), height + -height % self.pad_to, width + -width % self.pad_to, 3), dtype=dtype
+        )
+        mean = torch.tensor(self.mean_bgr[::-1]).to(pixels.device, non_blocking=True)
+        torch.sub(pixels.permute(0, 2, 3, 1), mean, out=padded[:, :height, :width])
+        return padded.permute(0, 3, 1, 2)
 
     def cell_anchors(self, stride: int, sides: tuple[int, ...]) -> Tensor:
         """The anchors of cell (0, 0), by aspect ratio and then by side."""
@@ -68,7 +70,7 @@ class Convention:
             for side in sides:
                 if self.caffe:
                     cell_width = round(stride / math.sqrt(ratio))
-                    width, height = (cell_width * side / stride - 1, round(cell_width * ratio) * side / stride - 1)
+                    width, height = cell_width * side / stride - 1, round(cell_width * ratio) * side / stride - 1
                 else:
                     width, height = side / math.sqrt(ratio), side * math.sqrt(ratio)
                 centre = (stride - 1) / 2 if self.caffe else 0
@@ -89,9 +91,11 @@ class Convention:
         """The boxes as plain area formulas need them."""
         return torch.cat((boxes_xyxy[..., :2], boxes_xyxy[..., 2:] + 1), -1) if self.caffe else boxes_xyxy
 
-    def survivors(self, boxes_xyxy: Tensor, valid: Tensor, iou: float, classes: Tensor | None = None) -> Tensor:
+    def survivors(
+        self, boxes_xyxy: Tensor, valid: Tensor, iou: float, enough: int, classes: Tensor | None = None
+    ) -> Tensor:
         at_equality_too = 1e-7 if self.caffe else 0
-        return nms.survivors(self.with_last_pixel(boxes_xyxy), valid, iou - at_equality_too, classes)
+        return nms.survivors(self.with_last_pixel(boxes_xyxy), valid, iou - at_equality_too, enough, classes)
 
 
 DETECTRON2 = Convention(

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from naopipe.pipeline.checkpoints import load_tensors
 from naopipe.pipeline.detectors import boxes
@@ -94,16 +93,29 @@ class _Pyramid:
         for stage in _STAGES:
             lateral = checkpoint.weight_and_bias(f"backbone.fpn_lateral{stage}", _CHANNELS, 64 * 2**stage, 1, 1)
             output = checkpoint.weight_and_bias(f"backbone.fpn_output{stage}", _CHANNELS, _CHANNELS, 3, 3)
-            self._laterals.append(checkpoint.convolution(*lateral))
+            self._laterals.append(checkpoint.pointwise(*lateral))
             self._outputs.append(checkpoint.convolution(*output))
 
     def __call__(self, images: Tensor) -> list[Tensor]:
         """Maps of 256 channels at strides 4, 8, 16, 32 and 64."""
-        maps, merged = self._stem(images), []
-        for stage, lateral in zip(self._stages, self._laterals, strict=True):
-            maps = stage(maps)
-            merged.append(lateral(maps))
-        for finer, coarser in zip(merged[-2::-1], merged[:0:-1], strict=True):
-            finer += functional.interpolate(coarser, scale_factor=2)
-        levels = [output(maps) for output, maps in zip(self._outputs, merged, strict=True)]
+        maps, trunk = self._stem(images), []
+        for stage in self._stages:
+            trunk.append(maps := stage(maps))
+        merged = None
+        levels: list[Tensor] = []
+        for maps, lateral, output in zip(trunk[::-1], self._laterals[::-1], self._outputs[::-1], strict=True):
+            cells = maps.permute(0, 2, 3, 1)
+            if merged is None:
+                merged = lateral(cells)
+            else:  # the lateral's product accumulates onto the enlarged map, which spares two passes over it
+                merged = _doubled(merged + lateral.bias)
+                merged.view(-1, _CHANNELS).addmm_(cells.flatten(0, 2), lateral.weight.T)
+            levels.insert(0, output(merged.permute(0, 3, 1, 2)))
         return [*levels, levels[-1][..., ::2, ::2].contiguous(memory_format=torch.channels_last)]
+
+
+def _doubled(cells: Tensor) -> Tensor:
+    """N x H x W x C to twice the height and width, by copying whole cells."""
+    count, height, width, channels = cells.shape
+    numbers = torch.arange(count * height * width, device=cells.device).view(-1, 1, width, 1).expand(-1, 2, -1, 2)
+    return cells.reshape(-1, channels).index_select(0, numbers.flatten()).view(count, 2 * height, 2 * width, channels)

@@ -20,7 +20,7 @@ class Convolution:
     """Padded to keep the size at stride 1. A frozen batch norm is folded into its weight and bias."""
 
     weight: Tensor
-    bias: Tensor
+    bias: Tensor | None
     stride: int
 
     def __call__(self, maps: Tensor) -> Tensor:
@@ -70,9 +70,17 @@ class Checkpoint:
         gain = gain * (variance + NORM_EPSILON).rsqrt()
         return self.tensor(f"{name}.weight", *shape) * gain.view(-1, 1, 1, 1), shift - mean * gain
 
-    def convolution(self, weight: Tensor, bias: Tensor, stride: int = 1) -> Convolution:
+    def convolution(self, weight: Tensor, bias: Tensor | None, stride: int = 1) -> Convolution:
         device, dtype = self._hardware.device, self._hardware.dtype
-        return Convolution(weight.to(device, dtype, memory_format=torch.channels_last), bias.to(device, dtype), stride)
+        return Convolution(
+            weight.to(device, dtype, memory_format=torch.channels_last),
+            None if bias is None else bias.to(device, dtype),
+            stride,
+        )
+
+    def pointwise(self, weight: Tensor, bias: Tensor) -> Linear:
+        """A 1x1 convolution as a matrix product over the last axis, which adds its bias in the same kernel."""
+        return Linear(*(part.to(self._hardware.device, self._hardware.dtype) for part in (weight.flatten(1), bias)))
 
     def linear(self, name: str, outputs: int, inputs: int, *, exact: bool = True) -> Linear:
         """`exact` keeps it in float32, as the layers that give scores and boxes need."""

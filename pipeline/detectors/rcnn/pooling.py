@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from naopipe.pipeline.detectors.fast import kernels_for
 from naopipe.pipeline.detectors.rcnn.conventions import Convention
 
 BINS = 7
@@ -28,6 +29,11 @@ class _Spans(NamedTuple):
 
 def pool(maps: Sequence[Tensor], stride: int, boxes_xyxy: Tensor, levels: Tensor, convention: Convention) -> Tensor:
     """N x R x 7 x 7 x C, from N x R boxes and the level of each. The stride doubles from level to level."""
+    if kernels := kernels_for(levels.device):
+        pooled: Tensor = kernels.pool(
+            maps, stride, boxes_xyxy, levels, BINS, convention.roi_samples, not convention.caffe
+        )
+        return pooled
     table = torch.cat([level.permute(0, 2, 3, 1).flatten(0, 2) for level in maps])
     sizes = torch.tensor([(level.shape[3], level.shape[2]) for level in maps]).to(table.device, non_blocking=True)
     cells = sizes.prod(1)

@@ -34,7 +34,7 @@ class Proposer:
         # One convolution gives both, with zeros that round its width up to what tensor cores take.
         filler = (part.new_zeros(-5 * anchors % 8, *part.shape[1:]) for part in logits)
         weight, bias = map(torch.cat, zip(logits, deltas, filler, strict=True))
-        self._outputs = checkpoint.convolution(weight, bias)
+        self._outputs = checkpoint.pointwise(weight, bias)
         device = self._outputs.weight.device
         self._levels = [(level.stride, convention.cell_anchors(*level).to(device)) for level in levels]
 
@@ -49,7 +49,7 @@ class Proposer:
         boxes = self._convention.clip(boxes, size)
         if drop_empty:
             valid &= (boxes[..., 2:] >= boxes[..., :2]).all(-1) if self._convention.caffe else has_area(boxes)
-        keep = self._convention.survivors(boxes.flatten(0, 1), valid.flatten(0, 1), _NMS_IOU)
+        keep = self._convention.survivors(boxes.flatten(0, 1), valid.flatten(0, 1), _NMS_IOU, count)
         logits, best = logits.where(keep.view_as(logits), -torch.inf).flatten(1).topk(count)
         real = logits.isfinite()
         return take(boxes.flatten(1, 2), best).where(real[..., None], 0), real
@@ -57,11 +57,12 @@ class Proposer:
     def _best(self, maps: Tensor, level: tuple[int, Tensor], count: int) -> tuple[Tensor, Tensor, Tensor]:
         """The logits, anchors and deltas of one level's best anchors. Only these anchors are ever built."""
         (stride, cell_anchors), per_cell = level, self._anchor_count
-        cells = self._outputs(self._hidden.rectified(maps)).permute(0, 2, 3, 1).flatten(1, 2)
+        cells = self._outputs(self._hidden.rectified(maps).permute(0, 2, 3, 1)).flatten(1, 2)
         logits = cells[..., :per_cell].flatten(1).float()
         logits, best = functional.pad(logits, (0, max(0, count - logits.shape[1])), value=-torch.inf).topk(count)
         cell, anchor = (best // per_cell).clamp(max=cells.shape[1] - 1), best % per_cell
         column, row = cell % maps.shape[3], cell // maps.shape[3]
         anchors = cell_anchors[anchor] + torch.stack((column, row, column, row), -1) * stride
         deltas = cells[..., per_cell : 5 * per_cell].unflatten(-1, (per_cell, 4))
-        return (logits, anchors, deltas[torch.arange(len(maps), device=maps.device)[:, None], cell, anchor].float())
+        frames = torch.arange(len(maps), device=maps.device)[:, None]
+        return logits, anchors, deltas[frames, cell, anchor].float()

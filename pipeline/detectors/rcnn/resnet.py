@@ -45,12 +45,12 @@ class _Bottleneck:
         stride = 2 if block == 0 and stage > 2 else 1
         self._narrow = checkpoint.convolution(*checkpoint.folded(f"{name}.conv1", inner, inputs, 1, 1), stride)
         self._mix = checkpoint.convolution(*checkpoint.folded(f"{name}.conv2", inner, inner, 3, 3))
-        self._widen = checkpoint.convolution(*checkpoint.folded(f"{name}.conv3", 4 * inner, inner, 1, 1))
+        weight, bias = checkpoint.folded(f"{name}.conv3", 4 * inner, inner, 1, 1)
         self._shortcut = None
-        if block == 0:
-            self._shortcut = checkpoint.convolution(
-                *checkpoint.folded(f"{name}.shortcut", 4 * inner, inputs, 1, 1), stride
-            )
+        if block == 0:  # its bias joins the one that is added in the fused kernel
+            shortcut_weight, shortcut_bias = checkpoint.folded(f"{name}.shortcut", 4 * inner, inputs, 1, 1)
+            self._shortcut, bias = checkpoint.convolution(shortcut_weight, None, stride), bias + shortcut_bias
+        self._widen = checkpoint.convolution(weight, bias)
 
     def __call__(self, maps: Tensor) -> Tensor:
         shortcut = self._shortcut(maps) if self._shortcut else maps

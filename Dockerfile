@@ -1,0 +1,23 @@
+FROM mambaorg/micromamba:2.3.2 AS micromamba
+
+FROM nvidia/cuda:12.9.1-base-ubuntu24.04
+COPY --from=micromamba /bin/micromamba /usr/local/bin/micromamba
+
+# conda-forge has detectron2 ready built, with a torch to match. The override stands in for the GPU that a
+# build does not have.
+RUN CONDA_OVERRIDE_CUDA=12.9 micromamba create --yes --prefix /opt/naopipe --override-channels --channel conda-forge \
+        python=3.12 'detectron2=0.6=cuda*' pip \
+    && micromamba clean --all --yes
+ENV PATH=/opt/naopipe/bin:$PATH
+
+COPY . /tmp/naopipe
+RUN pip install --no-cache-dir /tmp/naopipe \
+    && rm -r /tmp/naopipe \
+    && install -d -m 1777 /cache /data
+
+# "video" brings in the driver's NVDEC libraries. Weights and Prefect's database go to /cache, for any user id.
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility,video HOME=/cache USER=naopipe
+USER 1000:1000
+WORKDIR /data
+ENTRYPOINT ["naopipe"]
+CMD ["--help"]
