@@ -36,6 +36,11 @@ def read_ek100(folder: Path, splits: Sequence[str] = ()) -> tuple[SampleTable, l
             if samples.setdefault(sample.id, sample) is not sample:
                 raise row.error("narration_id", f"the {samples[sample.id].split} split has it already: keep one")
 
+    if empty := set(chosen) - {sample.split for sample in samples.values()}:
+        raise InputError(
+            f"{files[_SPLIT_FILES[min(empty)]]} lists no action. Restore it, or leave it out with --split."
+        )
+
     verb_count, noun_count = len(vocabulary.verbs), len(vocabulary.nouns)
     unseen = files.optional_rows("unseen_participant_ids_validation", "participant_id")
     subsets = Subsets(

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from benchmarks import recipe
-from benchmarks.footage import action_starts, make_video
-from benchmarks.timing import SCRATCH, report, seconds
+from benchmarks.footage import SCRATCH, action_starts, make_video
+from benchmarks.timing import report, seconds
 from naopipe.pipeline.video.decoding import Decoding
 from naopipe.pipeline.video.index import read_index
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import torch
 
 from benchmarks import recipe
-from benchmarks.footage import SIZE
-from benchmarks.timing import SCRATCH, report, seconds
+from benchmarks.footage import SCRATCH, SIZE
+from benchmarks.timing import report, seconds
 from naopipe.pipeline.demo_data import pan
 from naopipe.pipeline.detectors import boxes
 from naopipe.pipeline.detectors.base import Detections, take

@@ -14,8 +14,8 @@ import torch
 from torch.nn import functional
 
 from benchmarks import recipe
-from benchmarks.footage import action_starts, make_data_set
-from benchmarks.timing import SCRATCH, report, seconds
+from benchmarks.footage import SCRATCH, action_starts, make_data_set
+from benchmarks.timing import report, seconds
 from naopipe.pipeline.extraction.job import Extraction
 from naopipe.pipeline.extraction.swin import build_stages
 from naopipe.pipeline.hardware import Hardware

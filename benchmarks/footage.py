@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import tempfile
 from fractions import Fraction
 from pathlib import Path
 from statistics import NormalDist
@@ -12,6 +13,9 @@ import numpy as np
 from naopipe.pipeline.demo_data import pan, write_actions, write_classes
 from naopipe.pipeline.video.writing import write_video
 
+SCRATCH = Path(tempfile.gettempdir()) / "naopipe-benchmarks"
+"""Generated inputs are kept here from run to run."""
+SCRATCH.mkdir(exist_ok=True)
 SIZE = (1080, 1920)
 RATE = Fraction(60000, 1001)
 _LOOP_FRAMES = 120

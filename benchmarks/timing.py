@@ -1,16 +1,10 @@
 """Timing and reporting, the same way for every benchmark."""
 
 import os
-import tempfile
 import time
 from collections.abc import Callable, Mapping
-from pathlib import Path
 
 import torch
-
-SCRATCH = Path(tempfile.gettempdir()) / "naopipe-benchmarks"
-"""Generated inputs are kept here from run to run."""
-SCRATCH.mkdir(exist_ok=True)
 
 
 def seconds(work: Callable[[], object], *, warm_up: int = 0, repeats: int = 1) -> float:

@@ -10,7 +10,8 @@ from functools import partial
 import torch
 from torch.utils.data import DataLoader
 
-from benchmarks.timing import SCRATCH, report, seconds
+from benchmarks.footage import SCRATCH
+from benchmarks.timing import report, seconds
 from naopipe.annotations import nao
 from naopipe.model.catalogue import build_trainer
 from naopipe.model.training.trainer import Trainer

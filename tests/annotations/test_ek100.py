@@ -58,6 +58,7 @@ def test_a_file_as_people_save_it_gives_the_clean_files_samples(tmp_path, text):
         ("P01_01_0", "P01_01_1", "line 3: narration_id .* has it already"),
         ("P01_01_0", "=SUM(A1)", "line 3: narration_id"),
         (",P01_01,01", ",../P01_01,01", "line 3: video_id"),
+        (CLEAN.partition("\n")[2], "", "lists no action"),
         ("start_timestamp", "start", "has no column start_timestamp"),
         ('slowly"', "slowly", "Check the quotes"),
     ],

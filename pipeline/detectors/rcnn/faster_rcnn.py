@@ -53,24 +53,9 @@ class FasterRcnn(Detector):
     @torch.inference_mode()
     def detect(self, frames: Frames) -> Detections:
         convention = self._convention
-        images = convention.prepare(frames.pixels, self._hardware.dtype)
         resized = convention.resized_size(frames.size)
-        maps = self._pyramid(images)
-        proposals, real = self._propose(
-            maps,
-            images.shape[2:] if convention.caffe else resized,
-            per_level=_PROPOSALS,
-            count=_PROPOSALS,
-            drop_empty=True,
-        )
-        sides = boxes.areas(convention.with_last_pixel(proposals)).sqrt()
-        stages = (4 + torch.log2(sides / 224 + (1e-6 if convention.caffe else 1e-8))).floor().clamp(2, 5)
-        features = pool(maps[:-1], _LEVELS[0].stride, proposals, stages.long() - 2, convention).flatten(2)
-        for layer in self._hidden_layers:
-            features = layer(features).relu_()
-        require_finite(features)
-        scores = self._classify(features).softmax(-1)[..., :-1] * real[..., None]
-        deltas = self._regress(features).unflatten(-1, (-1, 4))
+        scores, proposals, deltas = self._predict(convention.prepare(frames.pixels, self._hardware.dtype), resized)
+        require_finite(deltas)
 
         # Detectron1 returns to the frame's pixels before it decodes the boxes, and detectron2 after the NMS.
         if convention.caffe:
@@ -83,6 +68,20 @@ class FasterRcnn(Detector):
         scaled = boxes.scale(found.boxes_xyxy, frames.size[0] / resized[0], frames.size[1] / resized[1])
         placed = boxes.clip(scaled, *frames.size)
         return Detections.best_of(placed, found.scores * boxes.has_area(placed), found.classes)
+
+    def _predict(self, images: Tensor, resized: tuple[int, int]) -> tuple[Tensor, Tensor, Tensor]:
+        """N x R x C class scores, N x R x 4 proposals, and N x R x C x 4 deltas for each class."""
+        convention, maps = self._convention, self._pyramid(images)
+        limits = images.shape[2:] if convention.caffe else resized
+        proposals, real = self._propose(maps, limits, per_level=_PROPOSALS, count=_PROPOSALS, drop_empty=True)
+        sides = boxes.areas(convention.with_last_pixel(proposals)).sqrt()
+        stages = (4 + torch.log2(sides / 224 + (1e-6 if convention.caffe else 1e-8))).floor().clamp(2, 5)
+        features = pool(maps[:-1], _LEVELS[0].stride, proposals, stages.long() - 2, convention).flatten(2)
+        for layer in self._hidden_layers:
+            features = layer(features).relu_()
+        features = features.float()
+        scores = self._classify(features).softmax(-1)[..., :-1] * real[..., None]
+        return scores, proposals, self._regress(features).unflatten(-1, (-1, 4))
 
 
 class _Pyramid:

@@ -1,0 +1,100 @@
+"""What a run costs when no model is needed, at EK-100's size: `python -m benchmarks.bookkeeping [--scale N]`.
+
+The store is real, and its rows are generated: 633 videos of 121 actions, times the scale. Feature maps are cut down
+to one value a row, since none of the timed commands reads them.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+
+from benchmarks.footage import SCRATCH, action_starts
+from naopipe.pipeline.curation.job import Curation
+from naopipe.pipeline.demo_data import write_actions, write_classes
+from naopipe.pipeline.extraction.job import Extraction
+from naopipe.pipeline.job import Job, Request
+from naopipe.pipeline.presets import Config
+from naopipe.pipeline.store.records import Record, Source
+
+ROOT = SCRATCH / "bookkeeping"
+NOUNS = [f"noun{number}" for number in range(300)]
+ACTIONS = 121
+
+
+def generated_rows(job: Job) -> dict[str, np.ndarray]:
+    if isinstance(job, Extraction):
+        return {name: np.zeros(ACTIONS) for name in ("a", "b", "c", "d")}
+    random = np.random.default_rng(0)
+
+    def found(count: int) -> tuple[np.ndarray, np.ndarray]:
+        corners = random.uniform(0, 500, (ACTIONS, count, 2, 2)).cumsum(2).reshape(ACTIONS, count, 4)
+        return corners.astype("f4"), np.sort(random.random((ACTIONS, count), "f4"))[:, ::-1]
+
+    return {
+        **dict(zip(("boxes_xyxy", "scores", "held_boxes_xyxy", "held_scores"), found(100) + found(2), strict=True)),
+        "classes": random.integers(300, size=(ACTIONS, 100), dtype="i4"),
+        "crop_classes": random.integers(300, size=(ACTIONS, 2, 3), dtype="i4"),
+        "crop_scores": random.random((ACTIONS, 2, 3), "f4"),
+        "frame_seconds": np.arange(ACTIONS, dtype="f8"),
+        "frame_index": np.arange(ACTIONS),
+    }
+
+
+def fill(job: Job) -> None:
+    job.store.create()
+    rows, made_with = generated_rows(job), {"hands": "hand_object", "class_count": 300, "class_names": NOUNS}
+    for kind, product in job.products.items():
+        product.create(job.recipes[kind])
+        for video_id, cutoffs in job.cutoff_seconds.items():
+            sources = {"video": Source.at(job.videos[video_id]).record()}
+            with product.writer(video_id, ACTIONS) as writer:
+                writer.append(rows)
+                writer.publish(Record(sources, list(cutoffs), cutoffs, 1080, 1920, 36000, 600, made_with))
+
+
+def timed(title: str, *arguments: str) -> None:
+    start = time.perf_counter()
+    process = subprocess.Popen([sys.executable, "-m", "naopipe.cli", *arguments], cwd=ROOT, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    print(f"  {title:<40}{time.perf_counter() - start:8.2f} s{usage.ru_maxrss / 1024:8.0f} MiB", flush=True)
+
+
+def make_store(videos: int) -> None:
+    video_ids = [f"P01_{number}" for number in range(videos)]
+    shutil.rmtree(ROOT, ignore_errors=True)
+    (ROOT / "videos").mkdir(parents=True)
+    for video_id in video_ids:
+        (ROOT / "videos" / f"{video_id}.MP4").touch()
+    starts = list(enumerate(action_starts(ACTIONS)))
+    actions = ((f"{video}_{n}", video, start, n % 97, n) for video in video_ids for n, start in starts)
+    write_actions(ROOT / "annotations", "train", actions)
+    write_classes(ROOT / "annotations", NOUNS[:97], NOUNS)
+    (ROOT / "stricter.toml").write_text("[curation]\nnoun_threshold = 0.5")
+    for job in (Curation, Extraction):
+        fill(job(Request(ROOT / "videos", ROOT / "annotations", ROOT / "store", Config("small"))))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scale", type=int, default=1)
+    videos = 633 * parser.parse_args().scale
+    with ProcessPoolExecutor(1) as apart:  # or the commands would inherit this process's peak memory
+        apart.submit(make_store, videos).result()
+    places = ["--videos=videos", "--annotations=annotations", "--store=store", "--preset=small"]
+    print(f"{videos} videos, {videos * ACTIONS} actions")
+    timed("--help", "--help")
+    timed("curate-ek100 with a new threshold", "curate-ek100", *places, "--config=stricter.toml")
+    timed("curate-ek100 again", "curate-ek100", *places, "--config=stricter.toml")
+    timed("extract-features again", "extract-features", *places)
+    timed("status", "status", "--store=store")
+
+
+if __name__ == "__main__":
+    main()
