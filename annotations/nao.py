@@ -94,6 +94,14 @@ def write_sta_json(
     write_text(path, json.dumps(document) + "\n")
 
 
+def read_info(path: Path) -> dict[str, Any]:
+    """What a label file's JSON twin says of how it was made; nothing if there is no twin."""
+    try:
+        return dict(json.loads(path.with_suffix(".json").read_bytes())["info"])
+    except (FileNotFoundError, ValueError, LookupError, TypeError):
+        return {}
+
+
 def read_csv(path: Path) -> dict[str, NaoLabel]:
     """A label file's rows by sample id."""
     labels: dict[str, NaoLabel] = {}

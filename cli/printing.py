@@ -56,9 +56,9 @@ def summary(result: Summary) -> None:
 
 
 def training_plan(trainer: "Trainer") -> None:
-    clips = ", ".join(f"{len(samples)} {split}" for split, samples in trainer.task.samples.items())
+    clips = "; ".join(map(trainer.task.describe, trainer.task.samples))
     done, remaining = len(trainer.state.history), trainer.remaining_epochs
-    say(f"{trainer.run.path}: {clips} clips; {done} epochs done, {remaining or 'nothing'} to do.")
+    say(f"{trainer.run.path}: {clips}; {done} epochs done, {remaining or 'nothing'} to do.")
 
 
 def run(path: Path, state: "RunState") -> None:

@@ -5,7 +5,6 @@ steps; `run` takes them in this process, and the flows hand them to Prefect.
 """
 
 import contextlib
-import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -24,9 +23,10 @@ from naopipe.pipeline.digests import value_digest
 from naopipe.pipeline.presets import Config
 from naopipe.pipeline.progress import console, progress_bar
 from naopipe.pipeline.settings import ClipSettings, ComputeSettings
-from naopipe.pipeline.store.entries import DamageError, Entry, EntryWriter
+from naopipe.pipeline.store.entries import DamageError, EntryWriter
+from naopipe.pipeline.store.ledger import Ledger
 from naopipe.pipeline.store.manifests import Manifest, observable_cutoffs
-from naopipe.pipeline.store.records import Record, Source
+from naopipe.pipeline.store.records import Record
 from naopipe.pipeline.store.root import Product, Store
 from naopipe.pipeline.summary import Forecast, Summary, summarise
 from naopipe.pipeline.weights import NotDownloadedError
@@ -104,19 +104,23 @@ class Job(ABC):
 
     @cached_property
     def products(self) -> dict[str, Product]:
-        return {kind: Product.of(self.store, kind, recipe) for kind, recipe in self.recipes.items()}
+        return {kind: Product.of(self.store, kind, self.recipes[kind]) for kind in self.kinds}
+
+    @cached_property
+    def _ledger(self) -> Ledger:
+        return Ledger(self.store, self.products, self.cutoff_seconds, self._input_files)
 
     @cached_property
     def pending(self) -> dict[str, list[str]]:
         """The kinds of product that each video still needs, the longest work first."""
-        stale = {video_id: self._stale_kinds(video_id) for video_id in self.videos}
+        stale = {video_id: self._ledger.stale_kinds(video_id) for video_id in self.videos}
         order = sorted(stale, key=lambda video_id: (-len(self.cutoff_seconds[video_id]), video_id))
         return {video_id: stale[video_id] for video_id in order if stale[video_id]}
 
     @cached_property
     def missing(self) -> list[str]:
         """A video that is stored already need not be at hand."""
-        return [video for video in self.cutoff_seconds if video not in self.videos and self._stale_kinds(video)]
+        return [video for video in self.cutoff_seconds if video not in self.videos and self._ledger.stale_kinds(video)]
 
     @cached_property
     def engine(self) -> "Engine":
@@ -126,7 +130,7 @@ class Job(ABC):
 
     def find_detector(self, spec: str) -> DetectorSource:
         nouns, download = self.table.vocabulary.nouns, not self.request.dry_run
-        return find_detector(spec, nouns=nouns, video_ids=self.videos, download=download)
+        return find_detector(spec, nouns=nouns, video_ids=self.cutoff_seconds, download=download)
 
     def forecast(self) -> Forecast:
         """What a run would do. Nothing is written."""
@@ -166,13 +170,15 @@ class Job(ABC):
             self.manifest.mark_unfinished(video_id)
         self.manifest.save()
         for video_id in self.cutoff_seconds.keys() - self.pending.keys() - set(self.missing):
-            self._confirm(video_id)
+            with self._ledger.holding(video_id):
+                self._ledger.restamp(video_id)
+                self.manifest.mark_finished(video_id)
 
     def process(self, video_id: str) -> str | None:
         """Store one video, unless another process has done so meanwhile. Returns the error, if it fails."""
-        with self._holding(video_id):
+        with self._ledger.holding(video_id):
             try:
-                if kinds := self._stale_kinds(video_id):
+                if kinds := self._ledger.stale_kinds(video_id):
                     self._store_video(video_id, kinds)
             except Exception as error:  # one video's failure must not cost the others; the summary names it
                 message = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
@@ -219,9 +225,12 @@ class Job(ABC):
     def manifest(self) -> Manifest:
         """Splits that earlier runs with the same settings worked on stay part of it."""
         products = {kind: product.name for kind, product in self.products.items()}
-        name = f"{self.command}-{self.request.config.preset}-{value_digest(products)[:6]}"
+        key = value_digest(products)[:6]
+        # Two presets that come to the same products share the job, under the name that it got first.
+        known = [name for name in Manifest.names(self.store, self.command) if name.endswith(key)]
+        name = known[0] if known else f"{self.command}-{self.request.config.preset}-{key}"
         splits, missing = set(self.splits), set(self.missing)
-        if name in Manifest.names(self.store):
+        if known:
             with contextlib.suppress(DamageError):
                 earlier = Manifest.load(self.store, name)
                 splits |= set(earlier.splits) & {sample.split for sample in self.table.samples}
@@ -237,39 +246,14 @@ class Job(ABC):
             sorted(missing),
         )
 
-    @contextlib.contextmanager
-    def _holding(self, video_id: str) -> Iterator[None]:
-        """Be the video's one writer, and clear away what a killed one left."""
-        with self.store.lock(f"{self.command}-{video_id}"):
-            for kind in self.kinds:
-                shutil.rmtree(self.store.scratch(kind, video_id), ignore_errors=True)
-            yield
-
-    def _sources(self, kind: str, video_id: str) -> dict[str, Source]:
-        paths = {"video": self.videos[video_id]} | self.detection_files(kind, video_id)
-        return {role: Source.at(path) for role, path in paths.items()}
-
-    def _current_entry(self, kind: str, video_id: str) -> Entry | None:
-        entry = self.products[kind].sound_entry(video_id)
-        if not entry or not entry.record.covers(self.cutoff_seconds[video_id]):
-            return None
-        return entry if video_id not in self.videos or entry.record.is_from(self._sources(kind, video_id)) else None
-
-    def _stale_kinds(self, video_id: str) -> list[str]:
-        return [kind for kind in self.kinds if not self._current_entry(kind, video_id)]
-
-    def _confirm(self, video_id: str) -> None:
-        """Bring the notes on a stored video up to date."""
-        with self._holding(video_id):
-            for kind in self.products if video_id in self.videos else ():
-                if entry := self._current_entry(kind, video_id):
-                    entry.restamp(self._sources(kind, video_id))
-            self.manifest.mark_finished(video_id)
+    def _input_files(self, kind: str, video_id: str) -> dict[str, Path]:
+        video = {"video": self.videos[video_id]} if video_id in self.videos else {}
+        return video | self.detection_files(kind, video_id)
 
     def _store_video(self, video_id: str, kinds: list[str]) -> None:
         from naopipe.pipeline.video.index import read_index
 
-        sources = {kind: self._sources(kind, video_id) for kind in kinds}
+        sources = {kind: self._ledger.sources(kind, video_id) for kind in kinds}
         asked = self.cutoff_seconds[video_id]
         with contextlib.ExitStack() as stack:
             # Hashing a video takes as long as a good part of the pass, so it runs alongside.
@@ -289,7 +273,7 @@ class Job(ABC):
             if rows:
                 made_with |= self.compute_rows(Work(video_id, index, list(rows.values()), writers))
             records = hashing.result()
-            if sources != {kind: self._sources(kind, video_id) for kind in kinds}:
+            if sources != {kind: self._ledger.sources(kind, video_id) for kind in kinds}:
                 raise VideoError(f"{index.path} changed while it was read. Run again when it is complete.")
             for kind, writer in writers.items():
                 writer.publish(

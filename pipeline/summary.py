@@ -8,6 +8,7 @@ from typing import Any
 
 from rich.filesize import decimal
 
+from naopipe.pipeline.store.entries import DamageError
 from naopipe.pipeline.store.manifests import Manifest, State
 from naopipe.pipeline.store.root import Store
 
@@ -89,5 +90,11 @@ def read_status(path: Path, *, verify: bool = False) -> list[Summary]:
     """A summary of each job in a store. `verify` also checks every stored byte against its checksum."""
     store = Store(path)
     store.require()
-    manifests = [Manifest.load(store, name) for name in Manifest.names(store)]
-    return [summarise(manifest, manifest.splits, verify=verify) for manifest in manifests]
+    summaries = []
+    for name in Manifest.names(store):
+        try:
+            manifest = Manifest.load(store, name)
+            summaries.append(summarise(manifest, manifest.splits, verify=verify))
+        except DamageError as damage:
+            summaries.append(Summary(name, "unknown", [], {}, {"manifest": str(damage)}, [], [], {}, 0))
+    return summaries

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from naopipe.annotations.errors import InputError
 from naopipe.pipeline.detectors.base import VideoFacts
 from naopipe.pipeline.hardware import Hardware
 from naopipe.pipeline.settings import ComputeSettings
@@ -17,6 +18,8 @@ from naopipe.pipeline.store.entries import EntryWriter
 from naopipe.pipeline.video.decoding import Decoding
 from naopipe.pipeline.video.frames import Frames
 from naopipe.pipeline.video.index import VideoIndex
+
+_ROOMY_GPU_BYTES = 20 * 2**30
 
 
 class Consumer(Protocol):
@@ -67,7 +70,10 @@ class Engine:
             settings.decoder, self.hardware.device, settings.decoder_threads, settings.deadline_seconds
         )
         on_gpu = self.hardware.device.type == "cuda"
-        self.batch_size = settings.batch_size or (16 if on_gpu else 2)
+        if settings.decoder == "nvdec" and not on_gpu:
+            raise InputError("The decoder nvdec needs the models on a GPU. Leave out --decoder.")
+        roomy = on_gpu and torch.cuda.mem_get_info(self.hardware.device)[0] > _ROOMY_GPU_BYTES
+        self.batch_size = settings.batch_size or (16 if roomy else 2)
         # While one video is indexed, hashed or written, the others keep a GPU busy.
         self.videos_at_once = 3 if on_gpu else 1
         self.stopping = threading.Event()

@@ -28,7 +28,7 @@ def score_split(dataset: ClipDataset, labels: Labels, outputs: Iterable[tuple[Cl
         missed = np.full((len(dataset.left_out), *rows.shape[1:]), for_the_left_out, rows.dtype)
         return np.concatenate((rows, missed))
 
-    targets = labels.targets(samples)
+    targets = labels.targets(samples, actions={})
     truth = Objects(*map(_array, (targets.boxes_xyxy, targets.nouns, targets.verbs, targets.ttc_seconds)))
     metrics: Metrics = {
         "actions": len(samples),

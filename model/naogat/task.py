@@ -26,7 +26,9 @@ class NaogatTask:
     def __init__(
         self, store: Path, settings: NaogatSettings, features: str | None = None, labels: Sequence[Path] = ()
     ) -> None:
-        self._settings, self._manifest = settings, open_extraction(Store(store), features)
+        curated = {split: Store(store).label_file("ek100", split) for split in (TRAIN, VALIDATION)}
+        self._settings, self._labels = settings, Labels(labels or [path for path in curated.values() if path.is_file()])
+        self._manifest = open_extraction(Store(store), features, self._labels.gap_seconds)
         splits = [TRAIN, VALIDATION] if VALIDATION in self._manifest.splits else [TRAIN]
         self._datasets = {split: ClipDataset(store, split, self._manifest.name) for split in splits}
         self.samples: dict[str, Sequence[Sample]] = {
@@ -36,9 +38,11 @@ class NaogatTask:
             raise InputError(f"{store} has no stored clip of the train split. `naopipe status` says why.")
 
         actions = sorted({(sample.verb, sample.noun) for sample in self._manifest.table.split(TRAIN)})
-        self._labels = Labels(labels or self._curated_files(), {pair: number for number, pair in enumerate(actions)})
-        for split, samples in self.samples.items():
-            self._labels.require(samples, optional=bool(labels) and split != TRAIN)
+        self._actions = {pair: number for number, pair in enumerate(actions)}
+        for split in self.samples:
+            if not labels and not curated[split].is_file():
+                raise InputError(f"{curated[split]} does not exist. Run `naopipe curate-ek100`, or give --labels.")
+            self._labels.check(self._datasets[split], optional=bool(labels) and split != TRAIN)
         vocabulary, steps = self._manifest.table.vocabulary, len(self._datasets[TRAIN][0].maps)
         self._dimensions = Dimensions(steps, len(vocabulary.verbs), len(vocabulary.nouns), len(actions))
         self.identity: dict[str, Any] = {
@@ -58,7 +62,7 @@ class NaogatTask:
     def read(self, samples: Sequence[Sample]) -> Columns:
         clips = self._datasets[samples[0].split].read(samples)
         self._labels.check_frames(samples, clips)
-        return (*clips, *self._labels.targets(samples))
+        return (*clips, *self._labels.targets(samples, self._actions))
 
     def forward(self, model: nn.Module, batch: Columns) -> tuple[dict[str, Tensor], Prediction]:
         clip, targets = _unpack(batch)
@@ -73,13 +77,9 @@ class NaogatTask:
     def merit(self, metrics: Metrics) -> float:
         return float(metrics["recall"]["overall"]["action"])
 
-    def _curated_files(self) -> list[Path]:
-        paths = [self._manifest.store.label_file(self._manifest.table.dataset, split) for split in self.samples]
-        if absent := [path for path in paths if not path.is_file()]:
-            raise InputError(
-                f"{absent[0]} does not exist. Run `naopipe curate-ek100`, or name label files with --labels."
-            )
-        return paths
+    def describe(self, split: str) -> str:
+        samples = self.samples[split]
+        return f"{len(samples)} {split} clips, {sum(bool(self._labels.box(sample)) for sample in samples)} with a box"
 
 
 def _unpack(batch: Columns) -> tuple[Clip, Targets]:

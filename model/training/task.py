@@ -20,6 +20,9 @@ class Task(Protocol):
     samples: dict[str, Sequence[Sample]]
     """Those that can be read, by split. There may be no validation split."""
 
+    def describe(self, split: str) -> str:
+        """What the split holds, in words."""
+
     def build_model(self) -> nn.Module: ...
 
     def read(self, samples: Sequence[Sample]) -> Columns:

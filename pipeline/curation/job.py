@@ -79,6 +79,9 @@ class Curation(Job):
         return {"hands": hands.hand_method} | self._classes
 
     def finish(self) -> Summary:
+        summary = super().finish()
+        if summary.failed and not summary.stored:  # earlier label files are worth more than rows without a box
+            return summary
         with self.store.lock("labels"):
             standings = self.manifest.standings()
             entries = {video_id: each.entries[EVIDENCE] for video_id, each in standings.items() if each.entries}
@@ -86,7 +89,7 @@ class Curation(Job):
             class_map = self._map_classes(described[0] if described else {"class_count": 0, "class_names": []})
             labeller = Labeller(self.manifest, entries, class_map, self.settings)
             labels = {split: labeller.write(split, self.manifest.locate(split, standings)) for split in self.splits}
-        return dataclasses.replace(super().finish(), labels=labels)
+        return dataclasses.replace(summary, labels=labels)
 
     def _map_classes(self, described: dict[str, Any]) -> ClassMap:
         count, names = described["class_count"], described["class_names"]

@@ -1,10 +1,8 @@
 """From cached evidence to a split's label files. Files that are up to date are left alone."""
 
-import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -40,13 +38,14 @@ class Labeller:
                 self._settings.model_dump(),
                 self._manifest.name,
                 vars(table.subsets),
+                [sample.noun for sample in table.samples],  # every split votes on the class offset
                 table.vocabulary.verbs,
                 table.vocabulary.nouns,
             ]
         )
-        info = _read_info(path.with_suffix(".json"))
+        info = nao.read_info(path)
         is_ours = path.is_file() and info.get("csv_sha256") == file_digest(path)
-        if is_ours and info["inputs_sha256"] == inputs:
+        if is_ours and info.get("inputs_sha256") == inputs:
             return LabelFile(path, False, info["coverage"], info["classes"])
 
         labels = [self._label(sample, place) for sample, place in places.items()]
@@ -57,6 +56,7 @@ class Labeller:
         info = {
             "description": "Model-labelled next-active objects. The actions are those of EPIC-KITCHENS-100.",
             "models": self._manifest.description,
+            "gap_seconds": self._manifest.gap_seconds,
             "settings": self._settings.model_dump(),
             "classes": self._settled[1],
             "coverage": self._coverage(labels),
@@ -123,10 +123,3 @@ def _describe_video(entry: Entry) -> dict[str, float]:
         "frame_height": record.height,
         "fps": record.frame_count / record.duration_seconds,
     }
-
-
-def _read_info(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes())["info"])
-    except (FileNotFoundError, ValueError, LookupError, TypeError):
-        return {}

@@ -10,6 +10,7 @@ HAND_OBJECT_THRESHOLD = 0.5
 """What the authors of 100DOH suggest for hands and objects alike."""
 _TOUCHING_IOU = 0.05
 _SAME_THING_IOU = 0.5
+_LOWEST_HAND_SCORE = 0.05
 
 
 def match_by_offset(targets_xy: Tensor, contact: Tensor, objects: Detections) -> Tensor:
@@ -28,6 +29,6 @@ def match_by_overlap(hands: Detections, objects: Detections) -> Tensor:
     IoU favours things of about a hand's size over the sink or the worktop behind it.
     """
     overlaps = boxes.iou(hands.boxes_xyxy[:, :, None], objects.boxes_xyxy[:, None])
-    is_hand = (overlaps > _SAME_THING_IOU).any(1, keepdim=True)
+    is_hand = ((overlaps > _SAME_THING_IOU) & (hands.scores[..., None] > _LOWEST_HAND_SCORE)).any(1, keepdim=True)
     best = (objects.scores[:, None] * overlaps * ((overlaps > _TOUCHING_IOU) & ~is_hand)).max(-1)
     return best.indices.where(best.values > 0, -1)

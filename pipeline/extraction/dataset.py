@@ -41,18 +41,26 @@ class Clip(NamedTuple):
     """float32: the video's height and width."""
 
 
-def open_extraction(store: Store, name: str | None = None) -> Manifest:
-    """The store's extraction. Where it has several, `name` is one's name or a part that only it has."""
+def open_extraction(store: Store, name: str | None = None, gap_seconds: float | None = None) -> Manifest:
+    """The store's extraction. `name` is one's name, or a part that only it has.
+
+    Of several, those that hold no video or have another gap are passed over.
+    """
     store.require()
     names = Manifest.names(store, Extraction.command)
     if not names:
         raise InputError(f"{store.path} holds no features. Run `naopipe extract-features` first.")
-    fitting = [each for each in names if (name or "") in each]
+    named = [Manifest.load(store, each) for each in names if (name or "") in each]
+    fitting = named
+    if len(named) > 1:
+        stored = [each for each in named if any(standing.entries for standing in each.standings().values())]
+        fitting = [each for each in stored if gap_seconds in (None, each.gap_seconds)] or named
     if len(fitting) != 1:
         problem = f"{len(fitting)} sets of features" + (f" named like {name!r}" if name else "")
-        choices = "".join(f"\n  {each}: {Manifest.load(store, each).description}" for each in names)
+        listed = fitting or [Manifest.load(store, each) for each in names]
+        choices = "".join(f"\n  {each.name}: {each.description}" for each in listed)
         raise InputError(f"{store.path} holds {problem}. Choose one with --features:{choices}")
-    return Manifest.load(store, fitting[0])
+    return fitting[0]
 
 
 class ClipDataset(Dataset[Clip]):

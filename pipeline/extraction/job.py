@@ -41,7 +41,9 @@ class Extraction(Job):
 
     @property
     def models(self) -> str:
-        return f"{self.settings.backbone} and {self.settings.detector}"
+        clip, settings = self.clip, self.settings
+        frames = f"{clip.frames} frames at {clip.frames_per_second:g} fps, stride {settings.temporal_stride}"
+        return f"{settings.backbone}, top {settings.detections_per_step} of {settings.detector}, {frames}"
 
     def row_bytes(self, kind: str) -> int:
         steps = self.clip.frames // self.settings.temporal_stride

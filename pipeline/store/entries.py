@@ -22,6 +22,7 @@ from naopipe.pipeline.store.records import FileRecord, Record, Source
 Arrays = dict[str, NDArray[Any]]
 GROUP_FILE = "zarr.json"
 _DAMAGE_FILE = "damaged.txt"
+_REMEDY = "Run `naopipe status --verify`, then repeat the command that made it"
 _CHUNK_BYTES = 256 * 2**10
 _SHARD_BYTES = 128 * 2**20
 
@@ -29,10 +30,8 @@ _SHARD_BYTES = 128 * 2**20
 class DamageError(InputError):
     """Stored data is missing or does not match its checksum."""
 
-    def __init__(self, path: Path, finding: object) -> None:
-        super().__init__(
-            f"{path} is damaged: {finding}. Run `naopipe status --verify`, then repeat the command that made it."
-        )
+    def __init__(self, path: Path, finding: object, remedy: str = _REMEDY) -> None:
+        super().__init__(f"{path} is damaged: {finding}. {remedy}.")
 
 
 def write_group(path: Path, attributes: Mapping[str, Any]) -> None:
@@ -93,7 +92,8 @@ class Entry:
         """Remember the new times of sources that were touched or copied, to spare reading them again."""
         if any(source.stamp != self.record.sources[role]["stamp"] for role, source in sources.items()):
             self.record.sources.update({role: source.record() for role, source in sources.items()})
-            self.save_record()
+            with contextlib.suppress(OSError):  # a read-only store does without
+                self.save_record()
 
     def save_record(self) -> None:
         attributes = vars(self.record) | {"files": self.files}

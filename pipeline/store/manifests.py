@@ -63,7 +63,7 @@ class Manifest:
             fields = json.loads(path.read_bytes())
             return cls(store, name, **fields | {"table": SampleTable.from_json(fields["table"])})
         except (ValueError, KeyError, TypeError):
-            raise DamageError(path, "it cannot be read") from None
+            raise DamageError(path, "it cannot be read", "Repeat the command that made it") from None
 
     @staticmethod
     def names(store: Store, prefix: str = "") -> list[str]:
@@ -92,8 +92,8 @@ class Manifest:
     def locate(self, split: str, standings: dict[str, Standing]) -> dict[Sample, int | Reason]:
         """For each sample of a split, its row in its video's entries, or the reason why it has none."""
         rows = {
-            sample_id: row
-            for standing in standings.values()
+            (video_id, sample_id): row
+            for video_id, standing in standings.items()
             for entry in standing.entries.values()
             for row, sample_id in enumerate(entry.record.sample_ids)
         }
@@ -101,7 +101,7 @@ class Manifest:
         def place(sample: Sample) -> int | Reason:
             if sample.cutoff_seconds(self.gap_seconds) < 0:
                 return Reason.STARTS_TOO_EARLY
-            return rows.get(sample.id, _REASONS[standings[sample.video_id].state])
+            return rows.get((sample.video_id, sample.id), _REASONS[standings[sample.video_id].state])
 
         return {sample: place(sample) for sample in self.table.split(split)}
 

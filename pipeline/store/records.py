@@ -69,6 +69,8 @@ class Record:
         return cutoff_seconds.items() <= self.cutoff_seconds.items()
 
     def is_from(self, sources: Mapping[str, Source]) -> bool:
-        return sources.keys() == self.sources.keys() and all(
-            source.matches(self.sources[role]) for role, source in sources.items()
+        """Once the video itself is no longer at hand, its other files may be gone as well."""
+        complete = sources.keys() == self.sources.keys() or "video" not in sources
+        return complete and all(
+            role in self.sources and each.matches(self.sources[role]) for role, each in sources.items()
         )

@@ -1,12 +1,14 @@
 """The store's folder and its products. docs/store.md describes the format."""
 
+import contextlib
+import os
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import BaseFileLock, FileLock
+from filelock import FileLock
 
 from naopipe.annotations.errors import InputError
 from naopipe.pipeline.digests import value_digest
@@ -45,8 +47,10 @@ class Store:
         path = self.path.absolute()
         return shutil.disk_usage(next(folder for folder in (path, *path.parents) if folder.exists())).free
 
-    def lock(self, name: str) -> BaseFileLock:
+    def lock(self, name: str) -> contextlib.AbstractContextManager[object]:
         """The system releases it when its holder dies, so a killed run leaves nothing to clear."""
+        if not os.access(self.path, os.W_OK):  # nothing can be written, so there is nothing to guard
+            return contextlib.nullcontext()
         return FileLock(self.path / ".locks" / name)
 
     def scratch(self, kind: str, video_id: str) -> Path:

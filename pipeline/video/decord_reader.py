@@ -37,6 +37,7 @@ def obstacle(index: VideoIndex) -> str | None:
         "decord counts the frames that an edit list hides": len(pts) < len(index.packet_pts),
         "decord is not known to be exact after a late start": pts[0] != 0 or index.frame_positions[0] != 0,
         "decord is not known to be exact on uneven timestamps": len(steps) and np.ptp(steps) > 1,
+        "decord fails on a video of one frame": len(pts) == 1,
         "decord does not mirror frames": sum(picture.orientation) % 2 == 1,
         f"decord is not known to be exact on {picture.pixel_format}": picture.pixel_format
         not in ("yuv420p", "yuvj420p"),

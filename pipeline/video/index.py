@@ -90,7 +90,7 @@ class VideoIndex:
 
 
 def damaged(path: Path, finding: object) -> VideoError:
-    return VideoError(f"{path} is damaged or not a video: {finding}. Download or copy it again.")
+    return VideoError(f"{path} is damaged or unsupported: {finding}. Download it again, or re-encode it as MP4.")
 
 
 @contextmanager

@@ -62,6 +62,7 @@ def test_decord_is_refused_only_for_the_video_that_it_would_misread(naopipe, kit
         ("extract-features", ["--split", "val"], "It has: train, validation"),
         ("extract-features", ["--device", "cuda:99"], "no device 'cuda:99'"),
         ("extract-features", ["--decoder", "opencv"], "decoder = 'opencv'"),
+        ("extract-features", ["--decoder", "nvdec"], "needs the models on a GPU"),
         ("extract-features", ["--videos", "absent"], "absent does not exist"),
         ("extract-features", ["--videos", "annotations"], "has none of the videos"),
         ("extract-features", ["--annotations", "."], "has no EPIC_100_train.csv"),

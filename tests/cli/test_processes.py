@@ -1,8 +1,11 @@
 """Whole processes: Prefect's server, kills, and the installed wheel."""
 
 import json
+import os
 import re
 import shutil
+import signal
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -139,3 +142,27 @@ def test_killed_training_ends_with_the_same_weights(kitchen, arguments, environm
     subprocess.run([*command, "--run", straight, "--inline"], env=environment, check=True)
     first, second = (load_file(run / "last.safetensors") for run in (killed, straight))
     assert all((first[name] == second[name]).all() for name in second)
+
+
+@pytest.mark.slow
+def test_ctrl_c_ends_a_flow_without_a_traceback(kitchen, arguments, environment):
+    write_actions(kitchen.annotations, "train", [(f"n{n}", "P01_01", 1 + n / 50, 0, 1) for n in range(200)])
+    options = {"env": environment, "stderr": subprocess.PIPE, "text": True, "start_new_session": True}
+    with subprocess.Popen([*NAOPIPE, "extract-features", *arguments], **options) as process:
+        while not any(kitchen.store.glob(".staging/*")):
+            assert process.poll() is None
+            time.sleep(0.05)
+        os.killpg(process.pid, signal.SIGINT)  # as a terminal does
+        assert "Traceback" not in process.communicate()[1]
+    assert process.returncode == 130 and "P01_01" in read_status(kitchen.store)[0].pending
+
+
+@pytest.mark.slow
+def test_a_server_that_does_not_answer_is_a_bad_call(kitchen, arguments, environment):
+    with socket.socket() as reserved:  # bound and never listening
+        reserved.bind(("127.0.0.1", 0))
+        environment["PREFECT_API_URL"] = f"http://127.0.0.1:{reserved.getsockname()[1]}/api"
+        result = subprocess.run(
+            [*NAOPIPE, "extract-features", *arguments], env=environment, capture_output=True, text=True
+        )
+    assert result.returncode == 2 and "--inline" in result.stderr and not kitchen.store.exists()

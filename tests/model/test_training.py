@@ -81,6 +81,7 @@ def test_a_run_reports_misses_and_logs_every_epoch(extracted, tmp_path):
         (nao.NaoLabel("c", "P01_02", 2, 3, 2.5, DETECTED), "the same --gap"),
         (nao.NaoLabel("c", "P01_02", 2, 4, 2.0, DETECTED), "the same annotations"),
         (nao.NaoLabel("c", "P01_02", 2, 3, 2.0, (500, 500, 900, 900)), "outside its 192x160 video"),
+        (nao.NaoLabel("c", "P01_02", 2, 3, reason="video_missing"), "was curated without P01_02"),
         (nao.NaoLabel("z", "P01_02", 2, 3), "no row is of the train split"),
     ],
 )
@@ -89,6 +90,28 @@ def test_labels_that_do_not_fit_the_features_are_refused_before_a_run_is_made(ex
     with pytest.raises(InputError, match=message):
         trainer_for(extracted, tmp_path / "run", labels=[tmp_path / "labels.csv"]).fit()
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("info", "message"),
+    [
+        ({"gap_seconds": 2}, "curated with a gap of 2 s"),
+        ({"video_metadata": {"P01_01": {"frame_width": 96, "frame_height": 80}}}, "curated at 96x80"),
+    ],
+)
+def test_labels_that_were_curated_in_another_way_are_refused(extracted, tmp_path, info, message):
+    nao.write_csv(tmp_path / "labels.csv", LABELS["train"])
+    (tmp_path / "labels.json").write_text(json.dumps({"info": info}))
+    with pytest.raises(InputError, match=message):
+        trainer_for(extracted, tmp_path / "run", labels=[tmp_path / "labels.csv"])
+
+
+def test_features_of_another_gap_than_the_labels_need_not_be_ruled_out_by_name(kitchen):
+    for gap in (1, 0.5):
+        Extraction(kitchen.request(["train"], clip={"gap_seconds": gap})).run()
+    nao.write_csv(path := kitchen.root / "labels.csv", LABELS["train"])
+    path.with_suffix(".json").write_text(json.dumps({"info": {"gap_seconds": 1}}))
+    assert trainer_for(kitchen, None, labels=[path]).task.describe("train") == "3 train clips, 2 with a box"
 
 
 def test_several_sets_of_features_are_listed(kitchen):

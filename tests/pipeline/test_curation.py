@@ -136,3 +136,20 @@ def test_the_held_object_is_cropped_and_classified_again_once():
     assert evidence["classes"][0, :2].tolist() == [0, -1]
     assert evidence["crop_classes"][0].tolist() == [[2, 1, -1], [-1, -1, -1]]
     assert evidence["held_scores"][0].tolist() == pytest.approx([0.9, 0])
+
+
+def test_an_action_moved_to_another_video_gets_that_videos_frame(curate, kitchen):
+    write_actions(kitchen.annotations, "train", [*ACTIONS["train"], ("moved", "P01_02", 1.2, 0, 1)])
+    curate([(MUG, LEFT, 0.9)])
+    write_actions(kitchen.annotations, "train", [*ACTIONS["train"], ("moved", "P01_01", 5.5, 0, 1)])
+    assert curate(None)[1]["moved"].frame_seconds == 4.5
+
+
+def test_a_run_in_which_every_video_fails_leaves_the_label_files(curate, kitchen):
+    path = curate([(MUG, LEFT, 0.9)])[0].labels["train"].path
+    before = path.read_text()
+    for video_id in VIDEO_IDS:
+        kitchen.video(video_id).write_text("not a video")
+    settings = {"detector": f"precomputed:{kitchen.root / 'rulstm'}"}
+    assert len(Curation(kitchen.request(preset="paper", curation=settings)).run().failed) == 3
+    assert path.read_text() == before

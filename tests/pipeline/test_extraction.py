@@ -110,6 +110,8 @@ def test_splits_add_up_and_stored_videos_need_not_stay(kitchen):
     assert [len(ClipDataset(kitchen.store, split)) for split in ("train", "validation")] == [3, 1]
     kitchen.video("P01_01").unlink()
     assert Extraction(kitchen.request()).run().stored == VIDEO_IDS
+    (kitchen.root / "rulstm" / "P01_01.MP4_detections.npy").write_text("other detections")
+    assert Extraction(kitchen.request()).run().missing == ["P01_01", "P01_03"]
 
 
 def test_a_bad_video_fails_alone_and_its_old_rows_are_not_used(kitchen):

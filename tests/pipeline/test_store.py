@@ -96,3 +96,11 @@ def test_a_foreign_or_newer_store_is_left_alone(kitchen, attributes, message):
     (kitchen.store / "zarr.json").write_text(json.dumps({"attributes": attributes}))
     with pytest.raises(InputError, match=message):
         Extraction(kitchen.request())
+
+
+def test_a_damaged_manifest_is_reported_and_written_again(kitchen):
+    Extraction(kitchen.request()).run()
+    next(kitchen.store.glob("jobs/*/manifest.json")).write_text("{}")
+    assert list(read_status(kitchen.store)[0].damaged) == ["manifest"]
+    assert Extraction(kitchen.request(preset="default")).run().computed == []
+    assert [summary.stored for summary in read_status(kitchen.store)] == [VIDEO_IDS]

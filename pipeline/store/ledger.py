@@ -1,0 +1,47 @@
+"""Which of a job's entries are current, and who may write them."""
+
+import contextlib
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from naopipe.pipeline.store.entries import Entry
+from naopipe.pipeline.store.records import Source
+from naopipe.pipeline.store.root import Product, Store
+
+
+@dataclass(frozen=True)
+class Ledger:
+    store: Store
+    products: Mapping[str, Product]
+    """By kind."""
+    cutoff_seconds: Mapping[str, Mapping[str, float]]
+    """What is asked for, by video and sample."""
+    files: Callable[[str, str], Mapping[str, Path]]
+    """For a kind and a video, the files at hand that its entry is made from, by role."""
+
+    def sources(self, kind: str, video_id: str) -> dict[str, Source]:
+        return {role: Source.at(path) for role, path in self.files(kind, video_id).items()}
+
+    def stale_kinds(self, video_id: str) -> list[str]:
+        return [kind for kind in self.products if not self._current_entry(kind, video_id)]
+
+    @contextlib.contextmanager
+    def holding(self, video_id: str) -> Iterator[None]:
+        """Be the video's one writer, and clear away what a killed one left."""
+        with self.store.lock("-".join([*self.products, video_id])):
+            for kind in self.products:
+                shutil.rmtree(self.store.scratch(kind, video_id), ignore_errors=True)
+            yield
+
+    def restamp(self, video_id: str) -> None:
+        for kind in self.products:
+            if entry := self._current_entry(kind, video_id):
+                entry.restamp(self.sources(kind, video_id))
+
+    def _current_entry(self, kind: str, video_id: str) -> Entry | None:
+        entry = self.products[kind].sound_entry(video_id)
+        if entry and entry.record.covers(self.cutoff_seconds[video_id]):
+            return entry if entry.record.is_from(self.sources(kind, video_id)) else None
+        return None
