@@ -29,7 +29,7 @@ def pool(
     """Up to four channels-last maps, each half the size of the one before, with a power of two of channels."""
     channels, height, width = maps[0].shape[1:]
     pooled = maps[0].new_empty((*levels.shape, bins, bins, channels))
-    tables = [level.permute(0, 2, 3, 1).contiguous() for level in (*maps, *maps[:1] * (4 - len(maps)))]
+    tables = [level.permute(0, 2, 3, 1).contiguous() for level in [*maps, *[maps[0]] * (4 - len(maps))]]
     regions = (boxes.contiguous(), levels.contiguous(), levels.shape[1])
     sizes = (height, width, stride, channels, bins, samples, aligned)
     with torch.cuda.device_of(boxes):

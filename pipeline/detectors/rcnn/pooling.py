@@ -22,7 +22,7 @@ class _Spans(NamedTuple):
     """The cells that bins cover along one axis: regions x (x, y) x bins."""
 
     first: Tensor
-    count: Tensor
+    length: Tensor
     weights: Tensor
     """With a further dimension over the cells, from the first."""
 
@@ -73,7 +73,7 @@ def _fill_bags(spans: _Spans, origins: Tensor, widths: Tensor) -> tuple[Tensor, 
     def across_and_down(values: Tensor) -> tuple[Tensor, Tensor]:
         return values[:, 0, None, :], values[:, 1, :, None]
 
-    (left, top), (columns, rows) = across_and_down(spans.first), across_and_down(spans.count)
+    (left, top), (columns, rows) = across_and_down(spans.first), across_and_down(spans.length)
     weights, room = spans.weights.flatten(), spans.weights.shape[-1]
     weight_starts = torch.arange(0, len(weights), room, device=weights.device).view_as(spans.first)
     sizes = (rows * columns).flatten().int()
