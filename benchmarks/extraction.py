@@ -43,9 +43,9 @@ def recipe_rate(video: Path, starts: list[float], swin_path: Path, depth: int, s
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--videos", type=int, default=18)
+    parser.add_argument("--videos", type=int, default=12)
     parser.add_argument("--clips", type=int, default=120, help="in each video; EK-100 has 121 on average")
-    parser.add_argument("--recipe-clips", type=int, default=40)
+    parser.add_argument("--recipe-clips", type=int, default=30)
     parser.add_argument("--b-frames", type=int, default=2)
     parser.add_argument("--preset", choices=["paper", "default"], default="paper")
     arguments = parser.parse_args()

@@ -5,6 +5,7 @@ steps; `run` takes them in this process, and the flows hand them to Prefect.
 """
 
 import contextlib
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -250,6 +251,18 @@ class Job(ABC):
         video = {"video": self.videos[video_id]} if video_id in self.videos else {}
         return video | self.detection_files(kind, video_id)
 
+    def _read_ahead(self, video_id: str) -> None:
+        """Index the video that will take this one's place, so that the models never wait for that."""
+        from naopipe.pipeline.video.index import read_index
+
+        def index_quietly(path: Path) -> None:
+            with contextlib.suppress(InputError, OSError):  # its own turn reports it
+                read_index(path)
+
+        order = list(self.pending)
+        for successor in order[order.index(video_id) + self.engine.videos_at_once :][:1]:
+            threading.Thread(target=index_quietly, args=(self.videos[successor],), daemon=True).start()
+
     def _store_video(self, video_id: str, kinds: list[str]) -> None:
         from naopipe.pipeline.video.index import read_index
 
@@ -261,6 +274,7 @@ class Job(ABC):
                 lambda: {kind: {role: each.record() for role, each in sources[kind].items()} for kind in kinds}
             )
             index = read_index(self.videos[video_id])
+            self._read_ahead(video_id)
             rows = {sample_id: cutoff for sample_id, cutoff in asked.items() if index.covers(cutoff)}
             listed_seconds = self.table.video_seconds.get(video_id, 0)
             if len(rows) < len(asked) and index.duration_seconds < listed_seconds - _LENGTH_SLACK_SECONDS:

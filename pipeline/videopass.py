@@ -19,8 +19,6 @@ from naopipe.pipeline.video.decoding import Decoding
 from naopipe.pipeline.video.frames import Frames
 from naopipe.pipeline.video.index import VideoIndex
 
-_ROOMY_GPU_BYTES = 20 * 2**30
-
 
 class Consumer(Protocol):
     wanted: NDArray[np.intp]
@@ -72,11 +70,12 @@ class Engine:
         on_gpu = self.hardware.device.type == "cuda"
         if settings.decoder == "nvdec" and not on_gpu:
             raise InputError("The decoder nvdec needs the models on a GPU. Leave out --decoder.")
-        roomy = on_gpu and torch.cuda.mem_get_info(self.hardware.device)[0] > _ROOMY_GPU_BYTES
-        self.batch_size = settings.batch_size or (16 if roomy else 2)
+        free_gib = torch.cuda.mem_get_info(self.hardware.device)[0] / 2**30 if on_gpu else 0
+        self.batch_size = settings.batch_size or (32 if free_gib > 36 else 8 if free_gib > 12 else 2)
         # While one video is indexed, hashed or written, the others keep a GPU busy.
         self.videos_at_once = 3 if on_gpu else 1
         self.stopping = threading.Event()
+        self._thread = threading.local()
 
     def describe(self, index: VideoIndex) -> dict[str, Any]:
         return {
@@ -90,13 +89,20 @@ class Engine:
     def feed(self, index: VideoIndex, consumers: Sequence[Consumer]) -> None:
         wanted = np.unique(np.concatenate([consumer.wanted for consumer in consumers]))
         wants = [set(consumer.wanted.tolist()) for consumer in consumers]
-        with contextlib.closing(self.decoding.frames(index, wanted)) as frames:
+        with torch.cuda.stream(self._own_stream()), contextlib.closing(self.decoding.frames(index, wanted)) as frames:
             for frame_index, pixels in zip(wanted.tolist(), frames, strict=True):
                 if self.stopping.is_set():
                     raise KeyboardInterrupt
                 for consumer, own in zip(consumers, wants, strict=True):
                     if frame_index in own:
                         consumer.add(frame_index, pixels)
+
+    def _own_stream(self) -> torch.cuda.Stream | None:
+        """On one shared stream, every video would wait for the others' work whenever it fetches a result."""
+        if self.hardware.device.type == "cuda" and not hasattr(self._thread, "stream"):
+            torch.cuda.default_stream(self.hardware.device).synchronize()  # the weights were loaded on that one
+            self._thread.stream = torch.cuda.Stream(self.hardware.device)
+        return getattr(self._thread, "stream", None)
 
 
 def video_facts(video_id: str, index: VideoIndex) -> VideoFacts:

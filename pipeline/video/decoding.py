@@ -64,14 +64,21 @@ class Decoding:
         def read(share: Sequence[Run]) -> Generator[Tensor]:
             with contextlib.closing(self._open(decoder, index, share, threads // lane_count)) as frames:
                 for pixels in frames:
-                    pixels = self._deliver(pixels)
-                    yield resize_frame(pixels, size) if size else pixels
+                    pixels = (resize_frame(pixels, size) if size else pixels).to(self.device)
+                    if size and pixels.is_cuda:
+                        torch.cuda.current_stream(self.device).synchronize()
+                    yield pixels
 
+        # A lane finishes its work on a frame before handing it over, and must not reuse the memory too soon.
+        own_stream = torch.cuda.current_stream(self.device) if self.device.type == "cuda" else None
         lanes = [Lane(read(runs[number::lane_count]), depth) for number in range(lane_count)]
         try:
             for number, run in enumerate(runs):
                 for _ in run.frame_indices:
-                    yield lanes[number % lane_count].take(self.deadline_seconds)
+                    pixels = lanes[number % lane_count].take(self.deadline_seconds)
+                    if own_stream:
+                        pixels.record_stream(own_stream)
+                    yield pixels
             for lane in lanes:
                 lane.finish(self.deadline_seconds)
         except TimeoutError:
@@ -89,11 +96,6 @@ class Decoding:
         if decoder == "decord":
             return decord_reader.read_runs(index, runs, threads, self.deadline_seconds)
         return pyav_reader.read_runs(index, runs, threads)
-
-    def _deliver(self, pixels: Tensor) -> Tensor:
-        if pixels.device == self.device:
-            return pixels
-        return pixels.pin_memory().to(self.device, non_blocking=True)
 
 
 def read_frames(

@@ -4,6 +4,9 @@ A *position* counts packets in decoding order. A *frame index* counts displayed 
 """
 
 import functools
+import pickle
+import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,6 +27,11 @@ from naopipe.pipeline.video import bitstream
 TIME_TOLERANCE_SECONDS = 1e-6
 """A time this close before a frame's own counts as that frame's, so that 3 / 50 finds frame 3."""
 MAX_FRAME_PIXELS = 8192 * 8192
+_LARGE_FILE_BYTES = 512 * 2**20
+_SCAN_SCRIPT = (
+    f"import pathlib, pickle, sys; from {__name__} import scan;"
+    "pickle.dump(scan(pathlib.Path(sys.argv[1])), sys.stdout.buffer)"
+)
 # Cameras write tags that are not UTF-8. PyAV 19, which needs Python 3.12, passes them without being told.
 _LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 
@@ -112,11 +120,21 @@ def read_index(path: Path) -> VideoIndex:
     if not path.is_file():
         raise VideoError(f"{path} is not a file. Check the path.")
     stat = path.stat()
-    return _scan(path.absolute(), (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+    return _index(path.absolute(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
 
 
 @functools.lru_cache(maxsize=16)
-def _scan(path: Path, _version: tuple[int, int, int]) -> VideoIndex:
+def _index(path: Path, size: int, *_times: int) -> VideoIndex:
+    if size > _LARGE_FILE_BYTES:
+        # A packet at a time, the scan would keep taking the GIL from the threads that feed the models.
+        apart = subprocess.run([sys.executable, "-P", "-c", _SCAN_SCRIPT, path], capture_output=True)
+        if apart.returncode == 0:  # otherwise the scan below meets the same error, and raises it
+            index: VideoIndex = pickle.loads(apart.stdout)
+            return index
+    return scan(path)
+
+
+def scan(path: Path) -> VideoIndex:
     with open_video(path) as (container, stream):
         if any(entry.pos + entry.size > path.stat().st_size for entry in stream.index_entries[-1:]):
             raise damaged(path, "it is shorter than its header says")

@@ -14,6 +14,7 @@ from av.video.stream import VideoStream
 from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
+from naopipe.pipeline.kernels import kernels_for
 from naopipe.pipeline.video.index import Picture, VideoIndex, open_video
 from naopipe.pipeline.video.packets import pick_frames, read_packets, turn_upright
 from naopipe.pipeline.video.plan import Run
@@ -43,21 +44,18 @@ def obstacle(index: VideoIndex, device: torch.device) -> str | None:
 
 
 def read_runs(index: VideoIndex, runs: Sequence[Run], device: torch.device) -> Generator[Tensor]:
-    """The runs' frames in order: uint8, H x W x 3, on the device."""
+    """The runs' frames in order, uint8, H x W x 3, on the device. Meanwhile the thread has its own CUDA stream."""
     idle = _idle_decoders[device, index.codec, index.picture]
     try:
         decoder, cuda_stream = idle.pop()
     except IndexError:
         decoder, cuda_stream = _make_decoder(index.codec, device)
-    with open_video(index.path) as (container, stream):
+    with open_video(index.path) as (container, stream), torch.cuda.stream(cuda_stream):
         for run in runs:
             decoded = _decode(decoder, stream, read_packets(container, stream, index, run))
             for frame in pick_frames(decoded, index, run):
-                with torch.cuda.stream(cuda_stream):
-                    rgb = nv12_to_rgb(from_dlpack(frame), index.picture)
-                    pixels = turn_upright(rgb, index.picture.orientation)
+                pixels = turn_upright(nv12_to_rgb(from_dlpack(frame), index.picture), index.picture.orientation)
                 cuda_stream.synchronize()  # the next packet overwrites the frame
-                pixels.record_stream(torch.cuda.default_stream(device))
                 yield pixels
     idle.append((decoder, cuda_stream))
 
@@ -65,22 +63,26 @@ def read_runs(index: VideoIndex, runs: Sequence[Run], device: torch.device) -> G
 def nv12_to_rgb(nv12: Tensor, picture: Picture) -> Tensor:
     """uint8 (H + H/2) x W, luma above interleaved chroma, to uint8 H x W x 3."""
     height, width = picture.height, picture.width
-    luma_gain, matrix, bias = _colour_conversion(picture.colorspace, picture.full_range, nv12.device)
+    matrix = _colour_matrix(picture.colorspace, picture.full_range, nv12.device)
+    if kernels := kernels_for(nv12.device):
+        rgb: Tensor = kernels.convert_nv12(nv12, height, width, matrix)
+        return rgb
     luma = nv12[:height].reshape(height // 2, 2, width // 2, 2, 1)
-    chroma = nv12[height:].reshape(height // 2, 1, width // 2, 1, 2)
-    tint = torch.addcmul(bias, chroma[..., :1], matrix[0]).addcmul_(chroma[..., 1:], matrix[1])
-    return torch.add(tint, luma, alpha=luma_gain).clamp_(0, 255).to(torch.uint8).view(height, width, 3)
+    u, v = nv12[height:].reshape(height // 2, 1, width // 2, 1, 2).split(1, -1)
+    rgb = luma * matrix[0] + (u * matrix[1] + v * matrix[2] + matrix[3])
+    return rgb.clamp_(0, 255).to(torch.uint8).view(height, width, 3)
 
 
 @functools.cache
-def _colour_conversion(colorspace: int, full_range: bool, device: torch.device) -> tuple[float, Tensor, Tensor]:
+def _colour_matrix(colorspace: int, full_range: bool, device: torch.device) -> Tensor:
+    """4 x 3: what Y, U, V and 1 each add to red, green and blue."""
     red, blue = _LUMA_SHARES[colorspace]
     green = 1 - red - blue
     black, luma_gain, chroma_gain = (0, 1.0, 1.0) if full_range else (16, 255 / 219, 255 / 224)
     from_u, from_v = 2 * (1 - blue), 2 * (1 - red)
-    matrix = chroma_gain * torch.tensor([[0, -from_u * blue / green, from_u], [from_v, -from_v * red / green, 0]])
-    bias = 0.5 - black * luma_gain - 128 * matrix.sum(0)  # the half rounds, since the cast to uint8 floors
-    return luma_gain, matrix.to(device, torch.float16), bias.to(device, torch.float16)
+    chroma = chroma_gain * torch.tensor([[0, -from_u * blue / green, from_u], [from_v, -from_v * red / green, 0]])
+    bias = 0.5 - black * luma_gain - 128 * chroma.sum(0)  # the half rounds, since the cast to uint8 floors
+    return torch.vstack((torch.full((3,), luma_gain), chroma, bias)).to(device)
 
 
 @functools.cache

@@ -107,11 +107,16 @@ def test_resized_sizes(convention, size, resized):
 @pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="this build of torch has no Triton")
 def test_the_gpu_kernels_pass_the_same_tests_in_tritons_interpreter():
     script = """
-from naopipe.pipeline.detectors import kernels, nms
+from naopipe.pipeline.detectors import nms
+from naopipe.pipeline.kernels import triton_kernels as kernels
+from naopipe.pipeline.video import index, nvdec_reader
 from naopipe.pipeline.detectors.rcnn import pooling
 from tests.detectors import test_rcnn_parts as parts
 
-nms.kernels_for = pooling.kernels_for = lambda device: kernels
+nv12, picture = parts.torch.randint(256, (12, 400)).byte()[:, :380], index.Picture(8, 380, "", 1, False, None)
+plain = nvdec_reader.nv12_to_rgb(nv12, picture)
+nms.kernels_for = pooling.kernels_for = nvdec_reader.kernels_for = lambda device: kernels
+assert (nvdec_reader.nv12_to_rgb(nv12, picture).int() - plain).abs().max() <= 1
 for seed, convention in enumerate([parts.DETECTRON2, parts.DETECTRON1, parts.HAND_OBJECT]):
     parts.test_nms_of_many_lists_equals_torchvisions_of_each.hypothesis.inner_test(seed, 0.3, 1 + seed, 60 >> 2 * seed)
     parts.test_pooling_equals_torchvisions_roi_align.hypothesis.inner_test(seed, convention)

@@ -9,6 +9,7 @@ import torch
 
 from naopipe.annotations.errors import InputError, VideoError
 from naopipe.pipeline import read_frames
+from naopipe.pipeline.video import index
 from naopipe.pipeline.video.decoding import Decoding
 from naopipe.pipeline.video.index import read_index
 from naopipe.pipeline.video.nvdec_reader import nv12_to_rgb
@@ -114,6 +115,22 @@ def test_tags_that_are_not_utf8_do_not_matter(tmp_path):
     assert shown_numbers(read_frames(path, [0.2]).pixels) == [6]
 
 
+def test_a_large_file_is_indexed_in_another_process_with_the_same_result(tmp_path, monkeypatch):
+    path = KINDS["edit_list"].write(tmp_path / "a.mp4")
+    plain = index.scan(path)
+    monkeypatch.setattr(index, "_LARGE_FILE_BYTES", 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(index, "scan", None)
+        assert all(
+            np.array_equal(value, vars(plain)[name])
+            for name, value in vars(read_index(path)).items()
+            if name != "picture"
+        )
+    path.write_text("not a video")
+    with pytest.raises(VideoError, match="is damaged"):
+        read_index(path)
+
+
 def test_a_replaced_file_is_indexed_again(tmp_path):
     path = Numbered(count=20).write(tmp_path / "a.mp4")
     assert shown_numbers(read_frames(path, [0.2]).pixels) == [6]
@@ -137,7 +154,9 @@ def test_the_gpu_colour_conversion_agrees_with_ffmpeg(video, colorspace, full_ra
     nv12 = torch.from_numpy(frame.reformat(format="nv12").to_ndarray())
     frame.colorspace, frame.color_range = colorspace, 2 if full_range else 1
     truth = torch.from_numpy(frame.to_ndarray(format="rgb24"))
-    assert (nv12_to_rgb(nv12, picture).int() - truth).abs().max() <= 3
+    assert (
+        nv12_to_rgb(nv12.to("cuda" if torch.cuda.is_available() else "cpu"), picture).cpu().int() - truth
+    ).abs().max() <= 3
 
 
 @pytest.mark.parametrize("name", ["dolbyVision-hdr.MOV", "sample_android_slow_motion.mp4"])

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from naopipe.pipeline.detectors.fast import kernels_for
 from naopipe.pipeline.detectors.rcnn.conventions import Convention
+from naopipe.pipeline.kernels import kernels_for
 
 BINS = 7
 

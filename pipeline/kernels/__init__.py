@@ -1,4 +1,4 @@
-"""Whether the Triton kernels can run."""
+"""Fast paths for GPUs, and whether they can run."""
 
 import functools
 from types import ModuleType
@@ -14,11 +14,11 @@ def kernels_for(device: torch.device) -> ModuleType | None:
     if device.type != "cuda":
         return None
     try:
-        from naopipe.pipeline.detectors import kernels
+        from naopipe.pipeline.kernels import triton_kernels as kernels
 
         one = torch.ones(1, 1, dtype=torch.int64, device=device)
         kernels.suppress(torch.zeros(1, 1, 4, device=device), one.bool(), one, 0.5, 1)
     except Exception as error:  # Triton raises many kinds
-        console.print(f"Detectors run slower, because Triton does not work here: {str(error).strip()[:200]}")
+        console.print(f"The GPU is not at its fastest, because Triton does not work here: {str(error).strip()[:200]}")
         return None
     return kernels

@@ -1,7 +1,7 @@
-"""NMS and RoIAlign as Triton kernels, which take a whole batch and never make the host wait.
+"""NMS, RoIAlign and colour conversion as Triton kernels: one launch each, and no wait for the device.
 
-They are the GPU's fast paths for `nms.survivors` and `rcnn.pooling.pool`, and are tested against torchvision.
-Triton comes with torch and builds them on first use.
+They are the GPU's fast paths for `nms.survivors`, `pooling.pool` and `nvdec_reader.nv12_to_rgb`, and pass the same
+tests. Triton comes with torch and builds them on first use.
 """
 
 from collections.abc import Sequence
@@ -33,8 +33,28 @@ def pool(
     regions = (boxes.contiguous(), levels.contiguous(), levels.shape[1])
     sizes = (height, width, stride, channels, bins, samples, aligned)
     with torch.cuda.device_of(boxes):
-        _pool[(levels.numel() * bins**2,)](*tables, *regions, pooled, *sizes, num_warps=1 + channels // 512)
+        _pool[(levels.numel() * bins**2,)](*tables, *regions, pooled, *sizes, num_warps=max(1, channels // 256))
     return pooled
+
+
+def convert_nv12(nv12: Tensor, height: int, width: int, matrix: Tensor) -> Tensor:
+    rgb, block = nv12.new_empty((height, width, 3)), 1024
+    with torch.cuda.device_of(nv12):
+        _convert_nv12[height, triton.cdiv(3 * width, block)](nv12, matrix, rgb, height, width, nv12.stride(0), block)
+    return rgb
+
+
+@triton.jit
+def _convert_nv12(
+    nv12: tl.tensor, matrix: tl.tensor, rgb: tl.tensor, height: int, width: int, pitch: int, block: tl.constexpr
+) -> None:
+    """One program for each stretch of a row's bytes."""
+    row, places = tl.program_id(0), tl.program_id(1) * block + tl.arange(0, block)
+    inside, column, weights = places < 3 * width, places // 3, matrix + places % 3
+    chroma = nv12 + (height + row // 2) * pitch + column // 2 * 2
+    value = tl.load(weights) * tl.load(nv12 + row * pitch + column, inside) + tl.load(weights + 9)
+    value += tl.load(weights + 3) * tl.load(chroma, inside) + tl.load(weights + 6) * tl.load(chroma + 1, inside)
+    tl.store(rgb + 3 * row * width + places, tl.minimum(tl.maximum(value, 0.0), 255.0).to(tl.uint8), inside)
 
 
 @triton.jit
