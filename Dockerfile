@@ -4,9 +4,9 @@ FROM nvidia/cuda:12.9.1-base-ubuntu24.04
 COPY --from=micromamba /bin/micromamba /usr/local/bin/micromamba
 
 # conda-forge has detectron2 ready built, with a torch to match. The override stands in for the GPU that a
-# build does not have.
+# build does not have. Triton needs gcc.
 RUN CONDA_OVERRIDE_CUDA=12.9 micromamba create --yes --prefix /opt/naopipe --override-channels --channel conda-forge \
-        python=3.12 'detectron2=0.6=cuda*' pip \
+        python=3.12 'detectron2=0.6=cuda*' gcc pip \
     && micromamba clean --all --yes
 ENV PATH=/opt/naopipe/bin:$PATH
 

@@ -13,6 +13,7 @@ from naopipe.annotations.tables import Row, read_rows
 
 _SPLIT_FILES = {"train": "train", "validation": "validation", "test": "test_timestamps"}
 _UNLABELLED_SPLITS = ("test",)
+_MANY_ROWS = 10
 _EK55_COLUMNS = {"noun_id": "id", "class_key": "key", "nouns": "instances"}
 
 
@@ -72,7 +73,12 @@ def read_classes(path: Path) -> dict[str, list[str]]:
 def _read_split(path: Path, split: str, vocabulary: Vocabulary) -> Iterator[tuple[Row, Sample]]:
     labelled = split not in _UNLABELLED_SPLITS
     label_columns = ("verb_class", "noun_class") if labelled else ()
-    for row in read_rows(path, ("narration_id", "video_id", "start_timestamp", *label_columns)):
+    rows = list(read_rows(path, ("narration_id", "video_id", "start_timestamp", *label_columns)))
+    if len(rows) >= _MANY_ROWS and all(re.fullmatch(r"\d+:\d+:\d+", row.text("start_timestamp")) for row in rows):
+        raise rows[0].error(
+            "start_timestamp", "no row has hundredths, so a spreadsheet has rounded them: restore the file"
+        )
+    for row in rows:
         video_id = row.identifier("video_id").upper()
         sample = Sample(
             id=row.identifier("narration_id"),

@@ -34,9 +34,9 @@ def peer(path: Path, depth: int, frames: Frames) -> tuple[str, Callable[[], obje
     return "detectron2's DefaultPredictor", lambda: [predictor(image) for image in images]
 
 
-def drift(exact: Detections, half: Detections) -> str:
-    """For each frame's ten best float32 detections, the nearest one of the same class in half precision."""
-    exact = exact.top(10)
+def drift(exact: Detections, half: Detections, best: int = 10) -> str:
+    """For each frame's best float32 detections, the nearest one of the same class in half precision."""
+    exact = exact.top(best)
     same_class = exact.classes[:, :, None] == half.classes[:, None]
     overlap, nearest = (boxes.iou(exact.boxes_xyxy[:, :, None], half.boxes_xyxy[:, None]) * same_class).max(-1)
     found = overlap > 0.9

@@ -257,7 +257,7 @@ class Job(ABC):
 
         def index_quietly(path: Path) -> None:
             with contextlib.suppress(InputError, OSError):  # its own turn reports it
-                read_index(path)
+                read_index(path, apart=True)
 
         order = list(self.pending)
         for successor in order[order.index(video_id) + self.engine.videos_at_once :][:1]:
@@ -273,7 +273,7 @@ class Job(ABC):
             hashing = stack.enter_context(ThreadPoolExecutor(1)).submit(
                 lambda: {kind: {role: each.record() for role, each in sources[kind].items()} for kind in kinds}
             )
-            index = read_index(self.videos[video_id])
+            index = read_index(self.videos[video_id], apart=True)
             self._read_ahead(video_id)
             rows = {sample_id: cutoff for sample_id, cutoff in asked.items() if index.covers(cutoff)}
             listed_seconds = self.table.video_seconds.get(video_id, 0)

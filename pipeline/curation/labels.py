@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from naopipe.annotations import nao
 from naopipe.annotations.nao import LabelledFrame, NaoLabel
 from naopipe.annotations.samples import Reason, Sample
-from naopipe.pipeline.curation.cascade import Box, Evidence, find_box
+from naopipe.pipeline.curation.cascade import Evidence, find_box
 from naopipe.pipeline.curation.classes import ClassMap
 from naopipe.pipeline.digests import file_digest, value_digest
 from naopipe.pipeline.progress import console
@@ -96,15 +96,13 @@ class Labeller:
         action = (sample.id, sample.video_id, sample.verb, sample.noun)
         if isinstance(place, Reason):
             return NaoLabel(*action, reason=place)
-        evidence, hand_method = (
-            self._evidence[sample.video_id],
-            self._entries[sample.video_id].record.made_with["hands"],
-        )
+        evidence = self._evidence[sample.video_id]
+        hand_method = self._entries[sample.video_id].record.made_with["hands"]
         seconds = round(float(evidence.frame_seconds[place]), 6)
         found = find_box(evidence, place, self._settled[0] == sample.noun, hand_method, self._settings)
-        return (
-            NaoLabel(*action, seconds, *found) if isinstance(found, Box) else NaoLabel(*action, seconds, reason=found)
-        )
+        if isinstance(found, Reason):
+            return NaoLabel(*action, seconds, reason=found)
+        return NaoLabel(*action, seconds, *found)
 
     def _coverage(self, labels: Sequence[NaoLabel]) -> dict[str, dict[str, int]]:
         subsets = self._manifest.table.subsets

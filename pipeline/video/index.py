@@ -27,7 +27,7 @@ from naopipe.pipeline.video import bitstream
 TIME_TOLERANCE_SECONDS = 1e-6
 """A time this close before a frame's own counts as that frame's, so that 3 / 50 finds frame 3."""
 MAX_FRAME_PIXELS = 8192 * 8192
-_LARGE_FILE_BYTES = 512 * 2**20
+_LARGE_FILE_BYTES = 256 * 2**20
 _SCAN_SCRIPT = (
     f"import pathlib, pickle, sys; from {__name__} import scan;"
     "pickle.dump(scan(pathlib.Path(sys.argv[1])), sys.stdout.buffer)"
@@ -115,21 +115,25 @@ def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
         raise damaged(path, error.strerror) from None
 
 
-def read_index(path: Path) -> VideoIndex:
-    """Reads the whole file once; the last few indexes are remembered while their files stay the same."""
+def read_index(path: Path, *, apart: bool = False) -> VideoIndex:
+    """Reads the whole file once; the last few indexes are remembered while their files stay the same.
+
+    `apart` scans a large file in another process. Done here, a packet at a time, the scan would keep taking the GIL
+    from threads that feed a GPU.
+    """
     if not path.is_file():
         raise VideoError(f"{path} is not a file. Check the path.")
     stat = path.stat()
-    return _index(path.absolute(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    version = (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    return _index(path.absolute(), apart and stat.st_size > _LARGE_FILE_BYTES, *version)
 
 
 @functools.lru_cache(maxsize=16)
-def _index(path: Path, size: int, *_times: int) -> VideoIndex:
-    if size > _LARGE_FILE_BYTES:
-        # A packet at a time, the scan would keep taking the GIL from the threads that feed the models.
-        apart = subprocess.run([sys.executable, "-P", "-c", _SCAN_SCRIPT, path], capture_output=True)
-        if apart.returncode == 0:  # otherwise the scan below meets the same error, and raises it
-            index: VideoIndex = pickle.loads(apart.stdout)
+def _index(path: Path, apart: bool, *_version: int) -> VideoIndex:
+    if apart:
+        child = subprocess.run([sys.executable, "-P", "-c", _SCAN_SCRIPT, path], capture_output=True)
+        if child.returncode == 0:  # otherwise the scan below meets the same error, and raises it
+            index: VideoIndex = pickle.loads(child.stdout)
             return index
     return scan(path)
 

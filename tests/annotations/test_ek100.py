@@ -68,6 +68,12 @@ def test_a_bad_row_is_named_with_its_remedy(tmp_path, old, new, message):
         read(tmp_path, CLEAN.replace(old, new))
 
 
+def test_times_that_a_spreadsheet_has_rounded_to_seconds_are_refused(tmp_path):
+    rows = "".join(f"a{n},P01_01,0:00:{n:02},1,take,0,0\n" for n in range(10))
+    with pytest.raises(InputError, match="a spreadsheet has rounded them"):
+        read(tmp_path, CLEAN.partition("\n")[0] + "\n" + rows)
+
+
 def test_an_oversized_table_is_refused_unread(tmp_path):
     with (tmp_path / "big.csv").open("wb") as file:
         file.truncate(tables.MAX_TABLE_BYTES + 1)

@@ -123,12 +123,12 @@ def test_a_large_file_is_indexed_in_another_process_with_the_same_result(tmp_pat
         patch.setattr(index, "scan", None)
         assert all(
             np.array_equal(value, vars(plain)[name])
-            for name, value in vars(read_index(path)).items()
+            for name, value in vars(read_index(path, apart=True)).items()
             if name != "picture"
         )
     path.write_text("not a video")
     with pytest.raises(VideoError, match="is damaged"):
-        read_index(path)
+        read_index(path, apart=True)
 
 
 def test_a_replaced_file_is_indexed_again(tmp_path):
