@@ -75,9 +75,7 @@ def _read_split(path: Path, split: str, vocabulary: Vocabulary) -> Iterator[tupl
     label_columns = ("verb_class", "noun_class") if labelled else ()
     rows = list(read_rows(path, ("narration_id", "video_id", "start_timestamp", *label_columns)))
     if len(rows) >= _MANY_ROWS and all(re.fullmatch(r"\d+:\d+:\d+", row.text("start_timestamp")) for row in rows):
-        raise rows[0].error(
-            "start_timestamp", "no row has hundredths, so a spreadsheet has rounded them: restore the file"
-        )
+        raise rows[0].error("start_timestamp", "a spreadsheet has rounded them all: restore the hundredths")
     for row in rows:
         video_id = row.identifier("video_id").upper()
         sample = Sample(
