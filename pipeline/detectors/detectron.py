@@ -41,8 +41,10 @@ class Detectron2Detector(Detector):
         tensors = names.from_detectron1(tensors) if names.is_detectron1(tensors) else names.from_detectron2(tensors)
         require_shapes(weights, tensors, names.from_detectron2(model.state_dict()), f"the model of {config_path}")
         model.load_state_dict(tensors, strict=False)
-        self._model, self._hardware = model.to(hardware.device).eval(), hardware
-        self.class_count = next(part.num_classes for part in model.modules() if hasattr(part, "num_classes"))
+        self._model = model.to(hardware.device).eval()
+        # detectron2 is written for float16. In bfloat16 its boxes move too far.
+        self._hardware = Hardware(hardware.device) if hardware.dtype == torch.bfloat16 else hardware
+        self.class_count = next(part.num_classes for part in model.modules() if getattr(part, "num_classes", None))
         self.class_names = coco_names() if self.class_count == len(coco_names()) else None
 
     @torch.inference_mode()

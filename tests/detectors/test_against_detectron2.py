@@ -76,8 +76,10 @@ def test_detectron1s_blobs_are_renamed_as_detectron2_renames_them(tmp_path):
 def test_the_detectron2_spec_runs_a_batch_as_the_default_predictor_runs_each_frame(oracle, faster_rcnn_path):
     frames = Frames.stack([torch.tensor(frame) for frame in pan((360, 540), 2, 1)], [0, 1])
     name = "faster_rcnn_R_50_FPN_3x.yaml"
-    ours = find_detector(f"detectron2:{oracle.zoo_config(name)},{faster_rcnn_path}").load(EXACT).detect(frames)
-    assert_same(ours, predict(oracle.default_predictor(name, faster_rcnn_path), frames))
+    source = find_detector(f"detectron2:{oracle.zoo_config(name)},{faster_rcnn_path}")
+    detector = source.load(Hardware(EXACT.device, torch.bfloat16))  # which it does not use
+    assert (detector.class_count, detector.class_names[41]) == (80, "cup")
+    assert_same(detector.detect(frames), predict(oracle.default_predictor(name, faster_rcnn_path), frames))
 
 
 @pytest.mark.parametrize("config", ["retinanet_R_50_FPN_1x.yaml", "retinanet_R_50_FPN_1x.py"])
