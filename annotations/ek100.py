@@ -86,6 +86,8 @@ def _read_split(path: Path, split: str, vocabulary: Vocabulary) -> Iterator[tupl
             start_seconds=row.seconds("start_timestamp"),
             verb=row.class_id("verb_class", len(vocabulary.verbs)) if labelled else None,
             noun=row.class_id("noun_class", len(vocabulary.nouns)) if labelled else None,
+            stop_seconds=row.seconds("stop_timestamp") if row.text("stop_timestamp") else None,
+            narration=row.text("narration"),
         )
         yield row, sample
 

@@ -31,6 +31,13 @@ class Sample(NamedTuple):
     start_seconds: float
     verb: int | None
     noun: int | None
+    stop_seconds: float | None = None
+    narration: str = ""
+
+    @property
+    def essence(self) -> tuple[object, ...]:
+        """What a model is trained on: a corrected narration or stop time is no reason to train again."""
+        return self[:7]
 
     def cutoff_seconds(self, gap_seconds: float) -> float:
         """The last moment that a model may see; negative if there is none."""

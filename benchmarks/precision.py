@@ -3,13 +3,14 @@
 import torch
 
 from benchmarks.detectors import drift
+from naopipe.pipeline.curation.settings import CurationSettings
 from naopipe.pipeline.demo_data import pan
 from naopipe.pipeline.detectors.coco import coco_names
 from naopipe.pipeline.detectors.specs import find_detector
 from naopipe.pipeline.extraction.swin import VideoSwin
 from naopipe.pipeline.hardware import Hardware
 from naopipe.pipeline.presets import Config
-from naopipe.pipeline.settings import CurationSettings, ExtractionSettings
+from naopipe.pipeline.settings import ExtractionSettings
 from naopipe.pipeline.video.frames import Frames, resize
 from naopipe.pipeline.weights import find_weights
 

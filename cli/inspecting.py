@@ -53,3 +53,6 @@ def detect(
         print(json.dumps(found))
     else:
         printing.detections(found)
+
+
+COMMANDS = (status, detect)

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from naopipe.annotations.errors import InputError
-from naopipe.cli import inspecting, steps
+from naopipe.cli import curating, extracting, inspecting, modelling, running
 
 app = typer.Typer(
     help="Next-active-object labels, cached video features and anticipation models for egocentric video.",
@@ -13,15 +13,9 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (
-    steps.curate_ek100,
-    steps.extract_features,
-    steps.train,
-    inspecting.status,
-    inspecting.detect,
-    steps.demo,
-):
-    app.command()(command)
+for module in (curating, extracting, modelling, inspecting, running):
+    for command in module.COMMANDS:
+        app.command()(command)
 
 
 def main() -> None:

@@ -11,10 +11,6 @@ class Dataset(StrEnum):
     EK100 = "ek100"
 
 
-class Method(StrEnum):
-    PAPER = "paper"
-
-
 SPECS = "faster-rcnn:WEIGHTS, hand-object:WEIGHTS, detectron2:CONFIG,WEIGHTS, hf:MODEL_ID or precomputed:DIR"
 
 Videos = Annotated[Path, Option(help="The videos: either official tree, a flat folder or one file.")]

@@ -103,13 +103,17 @@ class Job(ABC):
     def compute_rows(self, work: Work) -> dict[str, Any]:
         """Write the rows, and return what the entries should record about the models."""
 
+    def labels_digest(self, kind: str, video_id: str) -> str:
+        """Of the labels that an entry depends on, if any. When it changes, the entry is made again."""
+        return ""
+
     @cached_property
     def products(self) -> dict[str, Product]:
         return {kind: Product.of(self.store, kind, self.recipes[kind]) for kind in self.kinds}
 
     @cached_property
     def _ledger(self) -> Ledger:
-        return Ledger(self.store, self.products, self.cutoff_seconds, self._input_files)
+        return Ledger(self.store, self.products, self.cutoff_seconds, self._input_files, self.labels_digest)
 
     @cached_property
     def pending(self) -> dict[str, list[str]]:
@@ -299,5 +303,6 @@ class Job(ABC):
                         len(index.frame_seconds),
                         index.duration_seconds,
                         made_with,
+                        self.labels_digest(kind, video_id),
                     )
                 )

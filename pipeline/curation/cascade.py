@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from naopipe.annotations.boxes import iou
 from naopipe.annotations.nao import Step
 from naopipe.annotations.samples import Reason
-from naopipe.pipeline.settings import CurationSettings
+from naopipe.pipeline.curation.settings import CurationSettings
 from naopipe.pipeline.store.entries import Entry
 
 HELD_OBJECTS = 2

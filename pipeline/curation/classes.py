@@ -12,7 +12,7 @@ from naopipe.annotations.errors import InputError
 from naopipe.annotations.layout import find_files
 from naopipe.annotations.nouns import EK55_CLASS_FILE, NO_NOUN, match_nouns, read_class_names
 from naopipe.annotations.samples import Vocabulary
-from naopipe.pipeline.settings import CurationSettings
+from naopipe.pipeline.curation.settings import CurationSettings
 
 _EK55_CLASSES = 352
 _VOTING_DETECTIONS = 10

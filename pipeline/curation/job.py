@@ -9,9 +9,9 @@ from naopipe.annotations.errors import InputError, VideoError
 from naopipe.pipeline.curation.cascade import CROP_CLASSES, HELD_OBJECTS
 from naopipe.pipeline.curation.classes import ClassMap, map_classes
 from naopipe.pipeline.curation.labels import Labeller
+from naopipe.pipeline.curation.settings import CurationSettings
 from naopipe.pipeline.detectors.specs import DetectorSource, find_hand_object_files
 from naopipe.pipeline.job import Job, Request, Work
-from naopipe.pipeline.settings import CurationSettings
 from naopipe.pipeline.summary import Summary
 
 EVIDENCE = "curation"

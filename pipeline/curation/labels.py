@@ -13,9 +13,9 @@ from naopipe.annotations.nao import LabelledFrame, NaoLabel
 from naopipe.annotations.samples import Reason, Sample
 from naopipe.pipeline.curation.cascade import Evidence, find_box
 from naopipe.pipeline.curation.classes import ClassMap
+from naopipe.pipeline.curation.settings import CurationSettings
 from naopipe.pipeline.digests import file_digest, value_digest
 from naopipe.pipeline.progress import console
-from naopipe.pipeline.settings import CurationSettings
 from naopipe.pipeline.store.entries import Entry
 from naopipe.pipeline.store.manifests import Manifest
 from naopipe.pipeline.summary import LabelFile

@@ -90,7 +90,7 @@ class ClipDataset(Dataset[Clip]):
         """Changes when any stored row or label does."""
         videos = sorted({sample.video_id for sample in self.samples})
         entries = [entry.digest for video in videos for entry in self._standings[video].entries.values()]
-        return value_digest([entries, self.samples, list(self.left_out)])
+        return value_digest([entries, *([each.essence for each in group] for group in (self.samples, self.left_out))])
 
     def frame_size(self, video_id: str) -> tuple[int, int]:
         record = self._standings[video_id].entries[FEATURES].record

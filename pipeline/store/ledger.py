@@ -20,6 +20,8 @@ class Ledger:
     """What is asked for, by video and sample."""
     files: Callable[[str, str], Mapping[str, Path]]
     """For a kind and a video, the files at hand that its entry is made from, by role."""
+    labels: Callable[[str, str], str]
+    """For a kind and a video, the digest of the labels that its entry must be made from."""
 
     def sources(self, kind: str, video_id: str) -> dict[str, Source]:
         return {role: Source.at(path) for role, path in self.files(kind, video_id).items()}
@@ -42,6 +44,10 @@ class Ledger:
 
     def _current_entry(self, kind: str, video_id: str) -> Entry | None:
         entry = self.products[kind].sound_entry(video_id)
-        if entry and entry.record.covers(self.cutoff_seconds[video_id]):
+        if (
+            entry
+            and entry.record.covers(self.cutoff_seconds[video_id])
+            and entry.record.labels == self.labels(kind, video_id)
+        ):
             return entry if entry.record.is_from(self.sources(kind, video_id)) else None
         return None

@@ -64,6 +64,8 @@ class Record:
     duration_seconds: float
     made_with: dict[str, Any]
     """Decoder, device, precision, batch size and what the models say of themselves."""
+    labels: str = ""
+    """A digest of the labels that shaped the rows; empty for the products that no label touches."""
 
     def covers(self, cutoff_seconds: Mapping[str, float]) -> bool:
         return cutoff_seconds.items() <= self.cutoff_seconds.items()
