@@ -11,7 +11,7 @@ RUN CONDA_OVERRIDE_CUDA=12.9 micromamba create --yes --prefix /opt/naopipe --ove
 ENV PATH=/opt/naopipe/bin:$PATH
 
 COPY . /tmp/naopipe
-RUN pip install --no-cache-dir /tmp/naopipe \
+RUN pip install --no-cache-dir '/tmp/naopipe[nvdec]' \
     && rm -r /tmp/naopipe \
     && install -d -m 1777 /cache /data
 

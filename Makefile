@@ -29,7 +29,7 @@ lint: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --editable '.[dev,nvdec]'
 	touch $@
 
 $(DETECTRON2)/installed: pyproject.toml

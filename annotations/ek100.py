@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from naopipe.annotations.errors import InputError
+from naopipe.annotations.layout import Folder, choose_splits
 from naopipe.annotations.samples import Sample, SampleTable, Subsets, Vocabulary
 from naopipe.annotations.tables import Row, read_rows
 
@@ -19,15 +20,8 @@ _EK55_COLUMNS = {"noun_id": "id", "class_key": "key", "nouns": "instances"}
 
 def read_ek100(folder: Path, splits: Sequence[str] = ()) -> tuple[SampleTable, list[str]]:
     """The table of every split in `folder`, and the splits to work on: by default the labelled ones."""
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder. Give the folder that holds EPIC_100_train.csv.")
-    files = _Files(folder)
-    present = [split for split, name in _SPLIT_FILES.items() if files[name].is_file()]
-    chosen = list(dict.fromkeys(splits)) or [split for split in present if split not in _UNLABELLED_SPLITS]
-    if not chosen:
-        raise InputError(f"{folder} has no EPIC_100_train.csv or EPIC_100_validation.csv. Check --annotations.")
-    if absent := [split for split in chosen if split not in present]:
-        raise InputError(f"{folder} has no split {absent[0]!r}. It has: {', '.join(present) or 'none'}.")
+    files = _Files(Folder(folder, "EPIC_100_train.csv"))
+    present, chosen = choose_splits(files.folder, {split: files[name] for split, name in _SPLIT_FILES.items()}, splits)
 
     nouns = read_classes(files["noun_classes"])
     vocabulary = Vocabulary(list(read_classes(files["verb_classes"])), list(nouns), list(nouns.values()))
@@ -95,13 +89,11 @@ def _read_split(path: Path, split: str, vocabulary: Vocabulary) -> Iterator[tupl
 class _Files:
     """The folder's `EPIC_100_<name>.csv` files, in any letter case."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._paths = {path.name.lower(): path for path in folder.iterdir()}
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
 
     def __getitem__(self, name: str) -> Path:
-        official = f"EPIC_100_{name}.csv"
-        return self._paths.get(official.lower(), self._folder / official)
+        return self.folder[f"EPIC_100_{name}.csv"]
 
     def optional_rows(self, name: str, *columns: str) -> list[Row]:
         return list(read_rows(self[name], columns)) if self[name].is_file() else []

@@ -2,10 +2,14 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple, Self
+
+TRAIN, VALIDATION, TEST = "train", "validation", "test"
+TIME_TOLERANCE_SECONDS = 1e-6
+"""A time this close before a frame's own counts as that frame's, so that 3 / 50 finds frame 3."""
 
 
 class Reason(StrEnum):
@@ -21,6 +25,16 @@ class Reason(StrEnum):
     HELD_OBJECT_DIFFERS = "held_object_differs"
 
 
+class StaObject(NamedTuple):
+    """A next active object, on the last observed frame."""
+
+    box_xyxy: tuple[float, ...]
+    noun: int
+    verb: int
+    ttc_seconds: float
+    """The time to contact; NaN if it is not known."""
+
+
 class Sample(NamedTuple):
     """One action to anticipate. Test splits have no verb or noun."""
 
@@ -33,6 +47,8 @@ class Sample(NamedTuple):
     noun: int | None
     stop_seconds: float | None = None
     narration: str = ""
+    objects: tuple[StaObject, ...] = ()
+    """Ego4D's, the soonest first. Its verb and noun are the sample's, and its frame is the start."""
 
     @property
     def essence(self) -> tuple[object, ...]:
@@ -72,6 +88,20 @@ class SampleTable:
     subsets: Subsets
     video_seconds: dict[str, float]
     """Each video's length according to the data set, where it says."""
+    video_sizes: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """The height and width that each video's objects were annotated at."""
+    clip_origins: dict[str, tuple[str, int]] = field(default_factory=dict)
+    """For a video that is cut from a longer one: that one, and the frame at which it starts there."""
+
+    @classmethod
+    def empty(cls) -> Self:
+        """For videos without labels."""
+        return cls("", [], Vocabulary([], [], []), Subsets([], [], []), {})
+
+    @property
+    def has_objects(self) -> bool:
+        """The data set marks next active objects itself, on frames of its own choice."""
+        return bool(self.video_sizes)
 
     def split(self, name: str) -> list[Sample]:
         return [sample for sample in self.samples if sample.split == name]
@@ -84,13 +114,18 @@ class SampleTable:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
-        return cls(
-            fields["dataset"],
-            [Sample(*sample) for sample in fields["samples"]],
-            Vocabulary(**fields["vocabulary"]),
-            Subsets(**fields["subsets"]),
-            fields["video_seconds"],
-        )
+        def read(row: list[Any]) -> Sample:
+            sample = Sample(*row)
+            if not sample.objects:
+                return Sample(*row[: Sample._fields.index("objects")])
+            return sample._replace(objects=tuple(StaObject(tuple(each[0]), *each[1:]) for each in sample.objects))
+
+        readers: dict[str, Callable[[Any], Any]] = {
+            "samples": lambda rows: list(map(read, rows)),
+            "vocabulary": lambda names: Vocabulary(**names),
+            "subsets": lambda lists: Subsets(**lists),
+        }
+        return cls(**fields | {name: reader(fields[name]) for name, reader in readers.items()})
 
 
 def by_video(samples: Iterable[Sample]) -> dict[str, list[Sample]]:

@@ -13,7 +13,7 @@ from naopipe.annotations.errors import InputError
 MAX_TABLE_BYTES = 256 * 2**20  # EK-100's largest table has 9 MB
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_LINES = 20
-_IDENTIFIER = re.compile(r"\w[\w.-]{0,127}", re.ASCII)
+IDENTIFIER = re.compile(r"\w[\w.-]{0,127}", re.ASCII)
 _TIMESTAMP = re.compile(r"(\d{1,3}):([0-5]\d):([0-5]\d(?:[.,]\d+)?)")
 
 
@@ -36,7 +36,7 @@ class Row:
     def identifier(self, column: str) -> str:
         """An id that is safe as a file name and as a spreadsheet cell."""
         text = self.text(column)
-        if not _IDENTIFIER.fullmatch(text):
+        if not IDENTIFIER.fullmatch(text):
             raise self.error(column, "an id has letters, digits, '_', '.' and '-', and starts with no sign")
         return text
 

@@ -5,15 +5,11 @@ to one value a row, since none of the timed commands reads them.
 """
 
 import argparse
-import os
 import shutil
-import subprocess
-import sys
-import time
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
+from benchmarks.commands import run_naopipe
 from benchmarks.footage import SCRATCH, action_starts
 from naopipe.pipeline.curation.job import Curation
 from naopipe.pipeline.demo_data import write_actions, write_classes
@@ -59,11 +55,8 @@ def fill(job: Job) -> None:
 
 
 def timed(title: str, *arguments: str) -> None:
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "naopipe.cli", *arguments], cwd=ROOT, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    print(f"  {title:<40}{time.perf_counter() - start:8.2f} s{usage.ru_maxrss / 1024:8.0f} MiB", flush=True)
+    finished = run_naopipe(*arguments)
+    print(f"  {title:<40}{finished.seconds:8.2f} s{finished.peak_gib * 1024:8.0f} MiB", flush=True)
 
 
 def make_store(videos: int) -> None:
@@ -85,15 +78,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=int, default=1)
     videos = 633 * parser.parse_args().scale
-    with ProcessPoolExecutor(1) as apart:  # or the commands would inherit this process's peak memory
-        apart.submit(make_store, videos).result()
-    places = ["--videos=videos", "--annotations=annotations", "--store=store", "--preset=small"]
+    make_store(videos)
+    places = [*(f"--{name}={ROOT / name}" for name in ("videos", "annotations", "store")), "--preset=small"]
+    stricter = f"--config={ROOT / 'stricter.toml'}"
     print(f"{videos} videos, {videos * ACTIONS} actions")
     timed("--help", "--help")
-    timed("curate-ek100 with a new threshold", "curate-ek100", *places, "--config=stricter.toml")
-    timed("curate-ek100 again", "curate-ek100", *places, "--config=stricter.toml")
+    timed("curate-ek100 with a new threshold", "curate-ek100", *places, stricter)
+    timed("curate-ek100 again", "curate-ek100", *places, stricter)
     timed("extract-features again", "extract-features", *places)
-    timed("status", "status", "--store=store")
+    timed("status", "status", places[2])
 
 
 if __name__ == "__main__":

@@ -1,72 +1,86 @@
-"""Whole extraction beside the recipe: `python -m benchmarks.extraction [--videos N] [--clips N] [--preset NAME]`.
+"""`extract-features` beside the recipe, both as whole commands: `python -m benchmarks.extraction`.
 
-The weights are seeded, in the shapes of Kinetics Swin-T and Faster R-CNN FPN. naopipe's time includes
-loading them, hashing the videos and writing the store; the recipe's includes none of that.
+The weights are seeded. `paper` is Faster R-CNN R-101 on all 16 frames with Swin, `default` is R-50 on 8 with Swin, and
+`tiny` is no detector and a toy backbone, which leaves decoding as the limit.
 """
 
 import argparse
-import resource
+import json
 import shutil
-import time
 from pathlib import Path
 
 import torch
-from torch.nn import functional
 
-from benchmarks import recipe
-from benchmarks.footage import SCRATCH, action_starts, make_data_set
-from benchmarks.timing import report, seconds
-from naopipe.pipeline.extraction.job import Extraction
-from naopipe.pipeline.extraction.swin import build_stages
+from benchmarks.commands import run_module, run_naopipe, stage_shares
+from benchmarks.footage import CODINGS, SCRATCH, action_starts, make_data_set, make_video
+from benchmarks.timing import report
 from naopipe.pipeline.hardware import Hardware
-from naopipe.pipeline.job import Request
-from naopipe.pipeline.presets import Config
-from tests.weights import faster_rcnn_tensors, kinetics_swin
+from naopipe.pipeline.video.index import read_index
+from tests.weights import faster_rcnn_tensors, kinetics_swin, save_timm
+
+STORE = SCRATCH / "store"
 
 
-@torch.inference_mode()
-def recipe_rate(video: Path, starts: list[float], swin_path: Path, depth: int, stride: int) -> float:
-    """Timed from the end of the first clip, when the workers and the kernels are warm."""
-    clips = iter(recipe.load_clips([(video, start) for start in starts]))  # forked before CUDA starts
-    device = Hardware.choose().device
-    detector = recipe.torchvision_detector(faster_rcnn_tensors(depth), depth).to(device)
-    swin, ends = build_stages(swin_path, stride).to(device), []
-    for clip in clips:
-        frames = clip.to(device).permute(0, 3, 1, 2) / 255
-        for frame in frames[stride - 1 :: stride]:
-            detector([frame])[0]["boxes"].cpu()
-        small = functional.interpolate(frames, (224, 224), mode="bilinear", antialias=True)
-        swin.features(swin.patch_embed(small.transpose(0, 1)[None])).cpu()
-        ends.append(time.perf_counter())
-    return (len(ends) - 1) / (ends[-1] - ends[0])
+def save_models(models: str) -> dict[str, object]:
+    """The settings under [extraction]."""
+    if models == "tiny":
+        return {"backbone": f"hf:{save_timm('test_resnet', SCRATCH / 'tiny')}", "detector": "none", "input_side": 64}
+    swin, detector = SCRATCH / "swin.pth", SCRATCH / "detector.pth"
+    torch.save(kinetics_swin().state_dict(), swin)
+    torch.save(faster_rcnn_tensors(101 if models == "paper" else 50), detector)
+    return {
+        "backbone": str(swin),
+        "detector": f"faster-rcnn:{detector}",
+        "temporal_stride": 1 if models == "paper" else 2,
+    }
+
+
+def recipe_seconds(video: Path, starts: list[float], settings: dict[str, object], clips: int) -> float:
+    """Clips beyond `starts` are added at the rate that the recipe kept after its first."""
+    finished = run_module("benchmarks.recipe", video, json.dumps(starts), json.dumps(settings))
+    return finished.seconds + (clips - len(starts)) * float(finished.stdout)
 
 
 def main() -> None:
+    on_gpu = torch.cuda.is_available()
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--videos", type=int, default=12)
+    parser.add_argument("--models", choices=["paper", "default", "tiny"], default="paper" if on_gpu else "tiny")
+    parser.add_argument("--video", type=Path, help="your own, in place of a generated one")
+    parser.add_argument("--coding", choices=CODINGS, default="h264", help="of the generated video")
+    parser.add_argument("--videos", type=int, default=24 if on_gpu else 1, help="how often the video is used")
     parser.add_argument("--clips", type=int, default=120, help="in each video; EK-100 has 121 on average")
-    parser.add_argument("--recipe-clips", type=int, default=30)
-    parser.add_argument("--b-frames", type=int, default=2)
-    parser.add_argument("--preset", choices=["paper", "default"], default="paper")
+    parser.add_argument("--recipe-clips", type=int, default=120)
+    parser.add_argument("--flow", action="store_true", help="also time the command without --inline")
     arguments = parser.parse_args()
-    depth, stride = (101, 1) if arguments.preset == "paper" else (50, 2)
-    videos, annotations = make_data_set(SCRATCH, arguments.videos, arguments.clips, arguments.b_frames)
-    swin_path, detector_path, store = SCRATCH / "swin.pth", SCRATCH / "detector.pth", SCRATCH / "store"
-    torch.save(kinetics_swin().state_dict(), swin_path)
-    torch.save(faster_rcnn_tensors(depth), detector_path)
-    shutil.rmtree(store, ignore_errors=True)
 
-    starts = action_starts(arguments.clips)[: arguments.recipe_clips]
-    rates = {"recipe": recipe_rate(next(videos.iterdir()), starts, swin_path, depth, stride)}
-    models = {"backbone": str(swin_path), "detector": f"faster-rcnn:{detector_path}"}
-    request = Request(videos, annotations, store, Config(arguments.preset, overrides={"extraction": models}))
-    summaries = []
-    rates["naopipe"] = arguments.videos * arguments.clips / seconds(lambda: summaries.append(Extraction(request).run()))
-    assert not summaries[0].failed, summaries[0].failed
-    report(f"Preset {arguments.preset}, {arguments.videos} videos of {arguments.clips} clips", "clips/s", rates)
-    print(f"  EK-100's 76,885 clips at that rate: {76885 / rates['naopipe'] / 60:.0f} minutes")
-    print(f"  Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GiB in the host", end="")
-    print(f", {torch.cuda.max_memory_allocated() / 2**30:.1f} GiB on the GPU" if torch.cuda.is_available() else "")
+    video = arguments.video or make_video(action_starts(arguments.clips)[-1], arguments.coding)
+    duration = read_index(video).duration_seconds
+    starts = [
+        [at for at in action_starts(arguments.clips, seed) if at <= duration + 0.5] for seed in range(arguments.videos)
+    ]
+    if len(starts[0]) < 2:
+        parser.error(f"{video} lasts {duration:.0f} s, which is too short for two clips")
+    clips, settings = sum(map(len, starts)), save_models(arguments.models)
+    videos, annotations = make_data_set(video, starts)
+    rates = {
+        "recipe, float32": clips
+        / recipe_seconds(video.absolute(), starts[0][: arguments.recipe_clips], settings, clips)
+    }
+
+    precisions = ["float32"] if arguments.models == "tiny" else dict.fromkeys(["float32", Hardware.choose().precision])
+    runs = [(precision, ["--inline"]) for precision in precisions]
+    notes = []
+    for precision, options in runs + [(runs[-1][0], [])] * arguments.flow:
+        shutil.rmtree(STORE, ignore_errors=True)
+        places = ["--videos", videos, "--annotations", annotations, "--store", STORE]
+        finished = run_naopipe(
+            "extract-features", *places, *options, extraction=settings, compute={"precision": precision}
+        )
+        name = f"naopipe, {precision}" + ("" if options else ", as a flow")
+        rates[name] = clips / finished.seconds
+        notes.append(f"  {name}: {finished.peak_gib:.2f} GiB at the peak; {stage_shares(STORE, 'features')}")
+    report(f"{arguments.models} models, {clips} clips of {video.name}", "clips/s", rates)
+    print(*notes, f"  EK-100's 76,885 clips at the best rate: {76885 / max(rates.values()) / 60:.0f} minutes", sep="\n")
 
 
 if __name__ == "__main__":

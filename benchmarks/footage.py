@@ -1,7 +1,8 @@
-"""Generated 1080p, 59.94 fps H.264 at 30 Mbit/s with GOPs of 30, and actions as dense as EK-100's."""
+"""Generated 1080p video at 30 Mbit/s with GOPs of 30, and actions as dense as EK-100's."""
 
 import itertools
 import math
+import shutil
 import tempfile
 from fractions import Fraction
 from pathlib import Path
@@ -18,6 +19,13 @@ SCRATCH = Path(tempfile.gettempdir()) / "naopipe-benchmarks"
 SCRATCH.mkdir(exist_ok=True)
 SIZE = (1080, 1920)
 RATE = Fraction(60000, 1001)
+_GOPS = "keyint=30:scenecut=0:b-adapt=0:vbv-maxrate=30000:vbv-bufsize=15000"
+CODINGS = {
+    "h264": ("libx264", RATE, "bframes=2:b-pyramid=none"),
+    "h264-no-b-frames": ("libx264", RATE, "bframes=0"),
+    "h264-30fps": ("libx264", Fraction(30), "bframes=2:b-pyramid=none"),
+    "hevc": ("libx265", RATE, "bframes=2:b-pyramid=0:open-gop=0:log-level=none"),
+}
 _LOOP_FRAMES = 120
 # Fitted to the 76,885 training and validation actions: the log of the seconds from one start to the next.
 _LOG_GAPS = NormalDist(0.83, 1.05)
@@ -29,20 +37,21 @@ def action_starts(count: int, seed: int = 0) -> list[float]:
     return np.round(5 + np.random.default_rng(seed).permutation(gaps).cumsum(), 2).tolist()
 
 
-def make_video(folder: Path, seconds: float, b_frames: int = 2) -> Path:
-    """Two seconds are encoded, and their packets repeated: decoding them costs the same each time."""
-    loop, path = folder / f"loop-{b_frames}.mp4", folder / f"video-{b_frames}-{math.ceil(seconds)}.mp4"
+def make_video(seconds: float, coding: str = "h264") -> Path:
+    """120 frames are encoded, and their packets repeated: decoding them costs the same each time."""
+    codec, rate, options = CODINGS[coding]
+    loop, path = SCRATCH / f"loop-{coding}.mp4", SCRATCH / f"{coding}-{math.ceil(seconds)}s.mp4"
     if not loop.exists():
         grain = np.random.default_rng(0).integers(0, 12, (7, *SIZE, 1), dtype=np.uint8)
-        frames = (np.minimum(frame, 243) + grain[n % 7] for n, frame in enumerate(pan(SIZE, _LOOP_FRAMES, float(RATE))))
-        coding = f"keyint=30:scenecut=0:bframes={b_frames}:b-adapt=0:b-pyramid=none:vbv-maxrate=30000:vbv-bufsize=15000"
-        write_video(loop, frames, SIZE, RATE, options={"preset": "veryfast", "b": "30M", "x264-params": coding})
+        frames = (np.minimum(frame, 243) + grain[n % 7] for n, frame in enumerate(pan(SIZE, _LOOP_FRAMES, float(rate))))
+        parameters = {f"{codec[3:]}-params": f"{_GOPS}:{options}"}
+        write_video(loop, frames, SIZE, rate, codec=codec, options={"preset": "veryfast", "b": "30M"} | parameters)
     if not path.exists():
         with av.open(loop) as source, av.open(path, "w") as target:
             stream = target.add_stream_from_template(source.streams.video[0])
             packets = [packet for packet in source.demux(video=0) if packet.size]
-            span = round(_LOOP_FRAMES / RATE / packets[0].time_base)
-            for lap, packet in itertools.product(range(math.ceil(seconds * RATE / _LOOP_FRAMES)), packets):
+            span = round(_LOOP_FRAMES / rate / packets[0].time_base)
+            for lap, packet in itertools.product(range(math.ceil(seconds * rate / _LOOP_FRAMES)), packets):
                 copy = av.Packet(bytes(packet))
                 copy.stream, copy.time_base, copy.is_keyframe = stream, packet.time_base, packet.is_keyframe
                 copy.pts, copy.dts, copy.duration = packet.pts + lap * span, packet.dts + lap * span, packet.duration
@@ -50,18 +59,15 @@ def make_video(folder: Path, seconds: float, b_frames: int = 2) -> Path:
     return path
 
 
-def make_data_set(folder: Path, videos: int, clips: int, b_frames: int = 2) -> tuple[Path, Path]:
-    """The folders of the videos and the annotations. The videos are links to one file, with different actions."""
-    root = folder / f"data-{videos}x{clips}-{b_frames}"
-    (root / "videos").mkdir(parents=True, exist_ok=True)
-    video, actions = make_video(folder, action_starts(clips)[-1], b_frames), []
-    for number in range(videos):
+def make_data_set(video: Path, starts: list[list[float]]) -> tuple[Path, Path]:
+    """The folders of the videos and the annotations: a link to the video for each list of action starts."""
+    root, actions = SCRATCH / "data", []
+    shutil.rmtree(root, ignore_errors=True)
+    (root / "videos").mkdir(parents=True)
+    for number, times in enumerate(starts):
         video_id = f"P01_{number:03}"
-        if not (link := root / "videos" / f"{video_id}.MP4").exists():
-            link.symlink_to(video.absolute())
-        actions += [
-            (f"{video_id}_{n}", video_id, at, n % 97, n % 300) for n, at in enumerate(action_starts(clips, number))
-        ]
+        (root / "videos" / f"{video_id}.MP4").symlink_to(video.absolute())
+        actions += [(f"{video_id}_{n}", video_id, at, n % 97, n % 300) for n, at in enumerate(times)]
     write_actions(root / "annotations", "train", actions)
     write_classes(root / "annotations", [f"verb{n}" for n in range(97)], [f"noun{n}" for n in range(300)])
     return root / "videos", root / "annotations"

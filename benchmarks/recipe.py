@@ -1,18 +1,23 @@
 """The usual recipe: decord's `get_batch` for each clip in loader workers, then the models one item at a time."""
 
 import functools
+import json
 import os
+import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 from torch.utils.data import DataLoader, Dataset
 from torchvision.models.detection import FasterRCNN
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 
 from naopipe.pipeline.checkpoints import rename
+from naopipe.pipeline.extraction.swin import build_stages
 
 _TO_TORCHVISION = [
     (r"bottom_up\.stem\.", "body."),
@@ -71,3 +76,35 @@ def torchvision_detector(tensors: dict[str, Tensor], depth: int) -> FasterRCNN:
     model = FasterRCNN(trunk, len(tensors[scores]), image_std=[1 / 255] * 3)
     model.load_state_dict(tensors)
     return model.eval()
+
+
+@torch.inference_mode()
+def main(video: Path, starts: list[float], settings: dict) -> None:
+    """Runs the models that naopipe's `settings` name, and prints the seconds that a clip takes after the first."""
+    clips = iter(load_clips([(video, start) for start in starts]))  # forked before CUDA starts
+    device, stride = "cuda" if torch.cuda.is_available() else "cpu", settings.get("temporal_stride", 2)
+    if is_tiny := settings["detector"] == "none":
+        import timm
+
+        toy = timm.create_model(f"local-dir:{settings['backbone'][3:]}", pretrained=True).to(device).eval()
+    else:
+        tensors = torch.load(settings["detector"].partition(":")[2])
+        detector = torchvision_detector(tensors, 101 if stride == 1 else 50).to(device)
+        swin = build_stages(Path(settings["backbone"]), stride).to(device)
+    ends = []
+    for clip in clips:
+        frames = clip.to(device).permute(0, 3, 1, 2)
+        pixels = frames.float() if frames.is_cuda else frames
+        small = functional.interpolate(pixels, settings.get("input_side", 224), mode="bilinear", antialias=True) / 255
+        if is_tiny:
+            toy.forward_features(small[stride - 1 :: stride]).cpu()
+        else:
+            for frame in frames[stride - 1 :: stride]:
+                detector([frame / 255])[0]["boxes"].cpu()
+            swin.features(swin.patch_embed(small.transpose(0, 1)[None])).cpu()
+        ends.append(time.perf_counter())
+    print((ends[-1] - ends[0]) / (len(ends) - 1))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), *map(json.loads, sys.argv[2:]))

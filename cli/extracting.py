@@ -1,5 +1,6 @@
 """The commands that fill the store with features."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -13,13 +14,25 @@ if TYPE_CHECKING:
 
 def extract_features(
     videos: options.Videos,
-    annotations: options.Annotations,
     store: options.Store,
-    dataset: Annotated[options.Dataset, Option(help="What the annotations are of.")] = options.Dataset.EK100,
+    annotations: Annotated[
+        Path | None, Option(help="The data set's annotation files. Without them, windows slide over every video.")
+    ] = None,
+    dataset: options.DatasetName = options.Dataset.EK100,
     splits: options.Splits = None,
     gap: options.Gap = None,
-    detector: Annotated[str | None, Option(help=f"{options.SPECS}.")] = None,
-    backbone: Annotated[str | None, Option(help="Swin-T weights: a file, a URL or hf:MODEL_ID.")] = None,
+    detector: Annotated[str | None, Option(help=f"none, {options.SPECS}.")] = None,
+    backbone: Annotated[str | None, Option(help="hf:MODEL_ID, or a file or URL of Video Swin-T weights.")] = None,
+    window: Annotated[int | None, Option(help="Frames in a clip or window.", show_default="16")] = None,
+    fps: Annotated[float | None, Option(help="The rate at which they are taken.", show_default="4")] = None,
+    stride: Annotated[
+        int | None, Option(help="Frames from one sliding window to the next.", show_default="half a window")
+    ] = None,
+    pooled: Annotated[
+        bool | None, Option("--pooled/--maps", help="A vector or 7 x 7 maps for each window.", show_default="pooled")
+    ] = None,
+    views: Annotated[int | None, Option(help="Augmented views of each training clip.", show_default="0")] = None,
+    labels: options.Labels = None,
     preset: options.Preset = "default",
     config: options.ConfigFile = None,
     device: options.Device = None,
@@ -27,20 +40,20 @@ def extract_features(
     dry_run: options.DryRun = False,
     inline: options.Inline = False,
 ) -> None:
-    """Store each sample's Video Swin maps and detections."""
-    from naopipe.pipeline.extraction.job import Extraction
+    """Store features and detections: of each sample's clip, or of windows that slide over any videos."""
+    from naopipe.pipeline.extraction.windows import plan_extraction
     from naopipe.pipeline.job import Request
     from naopipe.pipeline.presets import Config
 
     overrides: Overrides = {
-        "clip": {"gap_seconds": gap},
-        "extraction": {"detector": detector, "backbone": backbone},
+        "clip": {"gap_seconds": gap, "frames": window, "frames_per_second": fps},
+        "extraction": {"detector": detector, "backbone": backbone, "views": views},
+        "windows": {"stride": stride, "pooled": pooled},
         "compute": {"device": device, "decoder": decoder},
     }
-    run_job(
-        Extraction(Request(videos, annotations, store, Config(preset, config, overrides), splits or (), dry_run)),
-        inline,
-    )
+    settings = Config(preset, config, overrides)
+    request = Request(videos, annotations, store, settings, splits or (), dry_run, dataset.value, labels or ())
+    run_job(plan_extraction(request), inline)
 
 
 COMMANDS = (extract_features,)

@@ -15,9 +15,7 @@ def train(
     model: Annotated[str, Argument(help="naogat.")],
     store: options.Store,
     features: Annotated[str | None, Option(help="Which features, if the store holds several.")] = None,
-    labels: Annotated[
-        list[Path] | None, Option(help="A label file; repeat for each split.", show_default="the curated ones")
-    ] = None,
+    labels: options.Labels = None,
     epochs: Annotated[int | None, Option(help="In all, with those that the run has done.")] = None,
     seed: Annotated[int | None, Option(show_default="0")] = None,
     run: Annotated[Path | None, Option(help="The run's folder.", show_default="one in STORE/runs")] = None,

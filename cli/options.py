@@ -9,12 +9,20 @@ from typer import Option
 
 class Dataset(StrEnum):
     EK100 = "ek100"
+    EGO4D_STA = "ego4d-sta"
 
 
 SPECS = "faster-rcnn:WEIGHTS, hand-object:WEIGHTS, detectron2:CONFIG,WEIGHTS, hf:MODEL_ID or precomputed:DIR"
 
 Videos = Annotated[Path, Option(help="The videos: either official tree, a flat folder or one file.")]
 Annotations = Annotated[Path, Option(help="The folder with the official EPIC_100_*.csv files.")]
+DatasetName = Annotated[Dataset, Option("--dataset", help="What the annotations are of.")]
+Labels = Annotated[
+    list[Path] | None,
+    Option(
+        help="Next-active objects, as our CSV or Ego4D's JSON; repeat for several.", show_default="the curated ones"
+    ),
+]
 Store = Annotated[Path, Option(help="The folder that holds the labels, the cache and the runs.")]
 Splits = Annotated[
     list[str] | None, Option("--split", help="Repeat for several.", show_default="every labelled split found")

@@ -11,6 +11,7 @@ from prefect.task_runners import ThreadPoolTaskRunner
 
 from naopipe.pipeline.curation.job import Curation
 from naopipe.pipeline.extraction.job import Extraction
+from naopipe.pipeline.extraction.windows import plan_extraction
 from naopipe.pipeline.job import Job, Request
 from naopipe.pipeline.presets import Config
 from naopipe.pipeline.summary import Summary
@@ -35,16 +36,19 @@ def curate_ek100(
 @flow(name=Extraction.command, persist_result=False)
 def extract_features(
     videos: Path,
-    annotations: Path,
+    annotations: Path | None,
     store: Path,
     preset: str = "default",
     splits: list[str] | None = None,
     config: Path | None = None,
     overrides: Overrides | None = None,
+    dataset: str = "ek100",
+    labels: list[Path] | None = None,
 ) -> Summary:
-    """Store every sample's feature maps and detections."""
+    """Store every sample's feature maps and detections; without annotations, those of sliding windows."""
+    settings = Config(preset, config, overrides or {})
     return run_job(
-        Extraction(Request(videos, annotations, store, Config(preset, config, overrides or {}), splits or ()))
+        plan_extraction(Request(videos, annotations, store, settings, splits or (), False, dataset, labels or ()))
     )
 
 

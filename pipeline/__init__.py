@@ -5,13 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from naopipe.pipeline.extraction.dataset import ClipDataset
+    from naopipe.pipeline.extraction.window_dataset import WindowDataset
     from naopipe.pipeline.video.decoding import read_frames
     from naopipe.pipeline.video.frames import Frames
 
-__all__ = ["ClipDataset", "Frames", "read_frames"]
+__all__ = ["ClipDataset", "Frames", "WindowDataset", "read_frames"]
 
 # Imported on use, so that the commands that need no torch do not wait for it.
-_HOMES = {"ClipDataset": "extraction.dataset", "Frames": "video.frames", "read_frames": "video.decoding"}
+_HOMES = {
+    "ClipDataset": "extraction.dataset",
+    "WindowDataset": "extraction.window_dataset",
+    "Frames": "video.frames",
+    "read_frames": "video.decoding",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,12 +1,13 @@
 """Where models run, and in which precision."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
 
 from naopipe.annotations.errors import InputError
+from naopipe.pipeline.compiling import Compiled, Network
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,7 @@ class Hardware:
     device: torch.device
     dtype: torch.dtype = torch.float32
     """What convolutions and matrix products run in. Boxes and scores stay float32."""
+    compiles: bool = False
 
     @classmethod
     def choose(cls, device: str = "auto", precision: str = "auto", *, training: bool = False) -> Self:
@@ -32,6 +34,13 @@ class Hardware:
         else:
             return cls(chosen, torch.float16)
         return cls(chosen, torch.bfloat16 if has_bfloat16 else torch.float32)
+
+    def compiling(self, compiles: bool) -> Self:
+        return replace(self, compiles=compiles)
+
+    def accelerate(self, name: str, network: Network) -> Network:
+        """For the part of a model that maps one batch to tensors of fixed shapes."""
+        return Compiled(name, network) if self.compiles else network
 
     @property
     def precision(self) -> str:

@@ -5,6 +5,8 @@ steps; `run` takes them in this process, and the flows hand them to Prefect.
 """
 
 import contextlib
+import functools
+import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,14 +18,17 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from rich.progress import MofNCompleteColumn
 
-from naopipe.annotations.ek100 import read_ek100
+from naopipe.annotations.datasets import read_dataset
 from naopipe.annotations.errors import InputError, VideoError
-from naopipe.annotations.layout import VIDEO_SUFFIXES, find_files
+from naopipe.annotations.layout import VIDEO_SUFFIXES, find_files, find_videos
+from naopipe.annotations.samples import SampleTable
+from naopipe.pipeline.detectors.coco import coco_names
 from naopipe.pipeline.detectors.specs import DetectorSource, find_detector
 from naopipe.pipeline.digests import value_digest
 from naopipe.pipeline.presets import Config
 from naopipe.pipeline.progress import console, progress_bar
 from naopipe.pipeline.settings import ClipSettings, ComputeSettings
+from naopipe.pipeline.stopwatch import Stopwatch
 from naopipe.pipeline.store.entries import DamageError, EntryWriter
 from naopipe.pipeline.store.ledger import Ledger
 from naopipe.pipeline.store.manifests import Manifest, observable_cutoffs
@@ -33,6 +38,7 @@ from naopipe.pipeline.summary import Forecast, Summary, summarise
 from naopipe.pipeline.weights import NotDownloadedError
 
 if TYPE_CHECKING:
+    from naopipe.pipeline.detectors.base import VideoFacts
     from naopipe.pipeline.video.index import VideoIndex
     from naopipe.pipeline.videopass import Engine
 
@@ -42,13 +48,17 @@ _LENGTH_SLACK_SECONDS = 1.0
 @dataclass(frozen=True)
 class Request:
     videos: Path
-    annotations: Path
+    annotations: Path | None
+    """None for videos without labels."""
     store: Path
     config: Config = field(default_factory=Config)
     splits: Sequence[str] = ()
     """By default every labelled split that is found."""
     dry_run: bool = False
     """Download nothing."""
+    dataset: str = "ek100"
+    labels: Sequence[Path] = ()
+    """Label files in place of the curated ones, for the products that need the targets."""
 
 
 @dataclass(frozen=True)
@@ -57,15 +67,25 @@ class Work:
 
     video_id: str
     index: "VideoIndex"
+    sample_ids: list[str]
     cutoff_seconds: list[float]
-    """Of each row, ascending."""
+    """Of each of those samples, ascending."""
     writers: Mapping[str, EntryWriter]
-    """For the kinds of product that are out of date."""
+    """For the kinds of product that are out of date and have rows."""
+    stopwatch: Stopwatch
+
+
+def own_detector(spec: str | None, config: Config, checkpoint: str) -> str:
+    if not spec:
+        raise InputError(
+            f"The {config.preset} preset runs your own detector. Add --detector faster-rcnn:WEIGHTS with {checkpoint}."
+        )
+    return spec
 
 
 class Job(ABC):
     command: ClassVar[str]
-    kinds: ClassVar[tuple[str, ...]]
+    kinds: tuple[str, ...]
     """Of the products that it makes."""
 
     def __init__(self, request: Request) -> None:
@@ -73,9 +93,21 @@ class Job(ABC):
         self.clip, self.compute = request.config.read(ClipSettings), request.config.read(ComputeSettings)
         self.store.exists()
         self._prepared = False
-        self.table, self.splits = read_ek100(request.annotations, request.splits)
-        self.cutoff_seconds = observable_cutoffs(self.table, self.splits, self.clip.gap_seconds)
-        self.videos = find_files(request.videos, self.cutoff_seconds, VIDEO_SUFFIXES)
+        self.cutoff_seconds: dict[str, dict[str, float]]
+        """By video and sample. A video without labels has none."""
+        if request.annotations:
+            self.table, self.splits = read_dataset(request.dataset, request.annotations, request.splits, self._at_hand)
+            if self.table.has_objects:  # the annotated frame is the last observed one
+                self.clip = self.clip.model_copy(update={"gap_seconds": 0.0})
+            self.cutoff_seconds = observable_cutoffs(self.table, self.splits, self.clip.gap_seconds)
+            self.videos = find_files(request.videos, self.cutoff_seconds, VIDEO_SUFFIXES)
+        else:
+            if request.splits:
+                raise InputError("Splits are those of --annotations. Add it, or leave out --split.")
+            self.table, self.splits, self.videos = SampleTable.empty(), [], find_videos(request.videos)
+            self.cutoff_seconds = {video_id: {} for video_id in self.videos}
+            if not self.videos:
+                raise InputError(f"{request.videos} has no video ({', '.join(VIDEO_SUFFIXES)}). Check --videos.")
 
     @property
     @abstractmethod
@@ -103,13 +135,17 @@ class Job(ABC):
     def compute_rows(self, work: Work) -> dict[str, Any]:
         """Write the rows, and return what the entries should record about the models."""
 
+    def row_count(self, kind: str, video_id: str, cutoff_seconds: list[float], index: "VideoIndex | None") -> int:
+        """For a video with these cut-offs. Without its index, an estimate."""
+        return len(cutoff_seconds)
+
     def labels_digest(self, kind: str, video_id: str) -> str:
         """Of the labels that an entry depends on, if any. When it changes, the entry is made again."""
         return ""
 
     @cached_property
     def products(self) -> dict[str, Product]:
-        return {kind: Product.of(self.store, kind, self.recipes[kind]) for kind in self.kinds}
+        return {kind: Product.of(self.store, kind, self._recipe(kind)) for kind in self.kinds}
 
     @cached_property
     def _ledger(self) -> Ledger:
@@ -119,8 +155,8 @@ class Job(ABC):
     def pending(self) -> dict[str, list[str]]:
         """The kinds of product that each video still needs, the longest work first."""
         stale = {video_id: self._ledger.stale_kinds(video_id) for video_id in self.videos}
-        order = sorted(stale, key=lambda video_id: (-len(self.cutoff_seconds[video_id]), video_id))
-        return {video_id: stale[video_id] for video_id in order if stale[video_id]}
+        order = sorted(filter(stale.get, stale), key=lambda video_id: (-self.expected_rows(video_id), video_id))
+        return {video_id: stale[video_id] for video_id in order}
 
     @cached_property
     def missing(self) -> list[str]:
@@ -131,10 +167,19 @@ class Job(ABC):
     def engine(self) -> "Engine":
         from naopipe.pipeline.videopass import Engine
 
-        return Engine(self.compute)
+        return Engine(self.compute, sum(map(self.expected_rows, self.pending)))
+
+    def expected_rows(self, video_id: str, kind: str | None = None) -> int:
+        return self.row_count(kind or self.kinds[0], video_id, list(self.cutoff_seconds[video_id].values()), None)
+
+    def video_facts(self, work: Work) -> "VideoFacts":
+        from naopipe.pipeline.detectors.base import VideoFacts
+
+        origin, size = self.table.clip_origins.get(work.video_id), self.table.video_sizes.get(work.video_id)
+        return VideoFacts(work.video_id, work.index.duration_seconds, len(work.index.frame_seconds), origin, size)
 
     def find_detector(self, spec: str) -> DetectorSource:
-        nouns, download = self.table.vocabulary.nouns, not self.request.dry_run
+        nouns, download = self.table.vocabulary.nouns or coco_names(), not self.request.dry_run
         return find_detector(spec, nouns=nouns, video_ids=self.cutoff_seconds, download=download)
 
     def forecast(self) -> Forecast:
@@ -144,8 +189,13 @@ class Job(ABC):
         except NotDownloadedError as error:
             pending = {video_id: list(self.kinds) for video_id in self.videos}
             missing, note = sorted(self.cutoff_seconds.keys() - self.videos.keys()), str(error)
-        rows = {video_id: len(self.cutoff_seconds[video_id]) for video_id in pending}
-        needed = sum(rows[video_id] * self.row_bytes(kind) for video_id, kinds in pending.items() for kind in kinds)
+        rows, row_bytes = (
+            {video_id: self.expected_rows(video_id) for video_id in pending},
+            functools.cache(self.row_bytes),
+        )
+        needed = sum(
+            self.expected_rows(video, kind) * row_bytes(kind) for video, kinds in pending.items() for kind in kinds
+        )
         return Forecast(
             len(self.cutoff_seconds), len(rows), sum(rows.values()), missing, needed, self.store.free_bytes(), note
         )
@@ -170,7 +220,7 @@ class Job(ABC):
         self.prepare()
         self.store.create()
         for kind, product in self.products.items():
-            product.create(self.recipes[kind])
+            product.create(self._recipe(kind))
         for video_id in self.pending:
             self.manifest.mark_unfinished(video_id)
         self.manifest.save()
@@ -211,7 +261,7 @@ class Job(ABC):
     @contextlib.contextmanager
     def tracking(self) -> Iterator[Callable[[str, str | None], None]]:
         """Yields a function to call as each video ends. An interruption stops the videos that are under way."""
-        rows = {video_id: len(self.cutoff_seconds[video_id]) for video_id in self.pending}
+        rows = {video_id: self.expected_rows(video_id) for video_id in self.pending}
         with progress_bar(MofNCompleteColumn()) as progress:
             bar = progress.add_task(self.command, total=sum(rows.values()))
 
@@ -235,21 +285,31 @@ class Job(ABC):
         known = [name for name in Manifest.names(self.store, self.command) if name.endswith(key)]
         name = known[0] if known else f"{self.command}-{self.request.config.preset}-{key}"
         splits, missing = set(self.splits), set(self.missing)
+        unlabelled = set() if self.request.annotations else set(self.videos)
         if known:
             with contextlib.suppress(DamageError):
                 earlier = Manifest.load(self.store, name)
                 splits |= set(earlier.splits) & {sample.split for sample in self.table.samples}
                 missing |= set(earlier.missing_videos) - self.cutoff_seconds.keys()
+                unlabelled |= {video for video in earlier.unlabelled_videos if self._ledger.has_entries(video)}
         return Manifest(
             self.store,
             name,
-            f"{self.models}, gap {self.clip.gap_seconds:g} s",
+            f"{self.models}, gap {self.clip.gap_seconds:g} s" if self.request.annotations else self.models,
             products,
             self.table,
             sorted(splits),
             self.clip.gap_seconds,
             sorted(missing),
+            sorted(unlabelled),
         )
+
+    def _recipe(self, kind: str) -> dict[str, Any]:
+        """Data sets share video names, so each has products of its own. EK-100's are those that name none."""
+        return self.recipes[kind] | ({} if self.table.dataset == "ek100" else {"dataset": self.table.dataset})
+
+    def _at_hand(self) -> set[str]:
+        return {name.lower() for name in (*find_videos(self.request.videos), *self.store.video_ids())}
 
     def _input_files(self, kind: str, video_id: str) -> dict[str, Path]:
         video = {"video": self.videos[video_id]} if video_id in self.videos else {}
@@ -267,6 +327,15 @@ class Job(ABC):
         for successor in order[order.index(video_id) + self.engine.videos_at_once :][:1]:
             threading.Thread(target=index_quietly, args=(self.videos[successor],), daemon=True).start()
 
+    def _check_shape(self, video_id: str, index: "VideoIndex") -> None:
+        """A downscaled copy will do, since boxes scale. A cropped or turned one will not."""
+        (height, width), (full_height, full_width) = index.size, self.table.video_sizes.get(video_id, index.size)
+        if not math.isclose(width / height, full_width / full_height, rel_tol=0.02):
+            raise VideoError(
+                f"{index.path} is {width}x{height}, and was annotated at {full_width}x{full_height}. "
+                "Use a copy of the same proportions."
+            )
+
     def _store_video(self, video_id: str, kinds: list[str]) -> None:
         from naopipe.pipeline.video.index import read_index
 
@@ -277,7 +346,9 @@ class Job(ABC):
             hashing = stack.enter_context(ThreadPoolExecutor(1)).submit(
                 lambda: {kind: {role: each.record() for role, each in sources[kind].items()} for kind in kinds}
             )
-            index = read_index(self.videos[video_id], apart=True)
+            stopwatch = Stopwatch()
+            with stopwatch.timing("indexing"):
+                index = read_index(self.videos[video_id], apart=True)
             self._read_ahead(video_id)
             rows = {sample_id: cutoff for sample_id, cutoff in asked.items() if index.covers(cutoff)}
             listed_seconds = self.table.video_seconds.get(video_id, 0)
@@ -286,10 +357,15 @@ class Job(ABC):
                     f"{index.path} lasts {index.duration_seconds:.1f} s, not the listed {listed_seconds:.1f} s. "
                     "Download it again."
                 )
-            writers = {kind: stack.enter_context(self.products[kind].writer(video_id, len(rows))) for kind in kinds}
+            self._check_shape(video_id, index)
+            counts = {kind: self.row_count(kind, video_id, list(rows.values()), index) for kind in kinds}
+            writers = {kind: stack.enter_context(self.products[kind].writer(video_id, counts[kind])) for kind in kinds}
             made_with = self.engine.describe(index)
-            if rows:
-                made_with |= self.compute_rows(Work(video_id, index, list(rows.values()), writers))
+            if filling := {kind: writer for kind, writer in writers.items() if counts[kind]}:
+                made_with |= self.compute_rows(
+                    Work(video_id, index, list(rows), list(rows.values()), filling, stopwatch)
+                )
+            made_with["stage_seconds"] = stopwatch.read()
             records = hashing.result()
             if sources != {kind: self._ledger.sources(kind, video_id) for kind in kinds}:
                 raise VideoError(f"{index.path} changed while it was read. Run again when it is complete.")

@@ -12,7 +12,7 @@ class ClipSettings(Section):
 
     heading = "clip"
     gap_seconds: float = Field(1.0, ge=0, le=3600)
-    frames: Literal[4, 8, 16, 32, 64] = 16
+    frames: int = Field(16, ge=1, le=256)
     frames_per_second: float = Field(4.0, ge=0.1, le=240)
 
 
@@ -22,6 +22,18 @@ class ExtractionSettings(Section):
     temporal_stride: Literal[1, 2] = 2
     detector: str | None = None
     detections_per_step: int = Field(10, ge=1, le=100)
+    input_side: int | None = Field(None, ge=16, le=1024)
+    views: int = Field(0, ge=0, le=32)
+
+
+class WindowSettings(Section):
+    """Sliding windows, each of which is a clip of `[clip]`'s frames and rate."""
+
+    heading = "windows"
+    stride: int | None = Field(None, ge=1, le=100_000)
+    pooled: bool = True
+    crop: Literal["none", "centre"] = "none"
+    span_seconds: float = Field(6.0, gt=0, le=3600)
 
 
 class ComputeSettings(Section):
@@ -33,4 +45,6 @@ class ComputeSettings(Section):
     decoder: Literal["auto", "decord", "pyav", "nvdec"] = "auto"
     decoder_threads: int | None = Field(None, ge=1, le=256)
     batch_size: int | None = Field(None, ge=1, le=256)
+    videos_at_once: int | None = Field(None, ge=1, le=64)
+    compile: Literal["auto"] | bool = "auto"
     deadline_seconds: float = Field(120.0, gt=0, le=86400)

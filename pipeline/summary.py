@@ -62,6 +62,7 @@ def summarise(
     manifest: Manifest, splits: Collection[str], *, computed: Collection[str] = (), verify: bool = False
 ) -> Summary:
     needed = {sample.video_id for sample in manifest.table.samples if sample.split in splits}
+    needed.update(manifest.unlabelled_videos)
     standings = {video_id: each for video_id, each in manifest.standings(verify=verify).items() if video_id in needed}
 
     def having(state: State) -> dict[str, str]:

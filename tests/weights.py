@@ -139,3 +139,13 @@ def save_owlv2(folder):
     images = transformers.Owlv2ImageProcessor(size={"height": 192, "width": 192})
     transformers.Owlv2Processor(images, tokenizer).save_pretrained(folder)
     return folder
+
+
+def save_timm(name, folder):
+    """As the hub holds a timm model."""
+    import timm
+
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        timm.models.save_for_hf(timm.create_model(name), folder, safe_serialization=True)
+    return folder

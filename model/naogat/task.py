@@ -16,7 +16,8 @@ from naopipe.model.settings import NaogatSettings
 from naopipe.model.training.batches import Columns
 from naopipe.model.training.task import TRAIN, VALIDATION, Metrics
 from naopipe.pipeline.digests import value_digest
-from naopipe.pipeline.extraction.dataset import Clip, ClipDataset, open_extraction
+from naopipe.pipeline.extraction.catalogue import open_extraction
+from naopipe.pipeline.extraction.dataset import Clip, ClipDataset
 from naopipe.pipeline.store.root import Store
 
 

@@ -1,7 +1,7 @@
 """Curation: cache the evidence on each action's last observed frame, then write the label files."""
 
 import dataclasses
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from naopipe.pipeline.curation.classes import ClassMap, map_classes
 from naopipe.pipeline.curation.labels import Labeller
 from naopipe.pipeline.curation.settings import CurationSettings
 from naopipe.pipeline.detectors.specs import DetectorSource, find_hand_object_files
-from naopipe.pipeline.job import Job, Request, Work
+from naopipe.pipeline.job import Job, Request, Work, own_detector
 from naopipe.pipeline.summary import Summary
 
 EVIDENCE = "curation"
@@ -24,12 +24,7 @@ class Curation(Job):
 
     def __init__(self, request: Request) -> None:
         self.settings = request.config.read(CurationSettings)
-        if not self.settings.detector:
-            raise InputError(
-                f"The {request.config.preset} preset runs your own detector. "
-                "Add --detector faster-rcnn:WEIGHTS with an EK-55 checkpoint."
-            )
-        self._detector_spec = self.settings.detector
+        self._detector_spec = own_detector(self.settings.detector, request.config, "an EK-55 checkpoint")
         super().__init__(request)
         if unlabelled := {sample.split for sample in self.table.samples if sample.noun is None} & set(self.splits):
             raise InputError(f"The {unlabelled.pop()} split has no nouns to find. Curate the labelled splits.")
@@ -66,16 +61,15 @@ class Curation(Job):
 
     def compute_rows(self, work: Work) -> dict[str, Any]:
         from naopipe.pipeline.curation.evidence import gather_evidence
-        from naopipe.pipeline.videopass import FrameBatcher, video_facts
 
         if not (hand_source := self._hand_source_for(work.video_id)):
             raise VideoError(f"{work.video_id} has no hand-objects file. Add it, or --detector hand-object:WEIGHTS.")
-        facts = video_facts(work.video_id, work.index)
+        facts = self.video_facts(work)
         detector, hands = (self._loaded[source].for_video(facts) for source in (self._detector_source, hand_source))
         frame_indices, writer = work.index.frames_at(work.cutoff_seconds), work.writers[EVIDENCE]
-        writer.append({"frame_index": frame_indices})
-        look = partial(gather_evidence, detector, hands)
-        self.engine.feed(work.index, [FrameBatcher(look, work.index, frame_indices, self.engine.batch_size, writer)])
+        writer.append({"frame_index": frame_indices, "frame_seconds": work.index.frame_seconds[frame_indices]})
+        feed = self.engine.frame_feed(gather_evidence, (detector, hands), frame_indices, writer.append)
+        self.engine.feed(work.index, [feed], work.stopwatch)
         return {"hands": hands.hand_method} | self._classes
 
     def finish(self) -> Summary:
@@ -93,6 +87,7 @@ class Curation(Job):
 
     def _map_classes(self, described: dict[str, Any]) -> ClassMap:
         count, names = described["class_count"], described["class_names"]
+        assert self.request.annotations
         return map_classes(count, names, self.table.vocabulary, self.settings, self.request.annotations)
 
     def _hand_source_for(self, video_id: str) -> DetectorSource | None:

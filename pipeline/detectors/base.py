@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import ClassVar, NamedTuple, Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -100,6 +102,10 @@ class VideoFacts(NamedTuple):
     video_id: str
     duration_seconds: float
     frame_count: int
+    origin: tuple[str, int] | None = None
+    """If it is a clip: the full video, and the frame at which it starts there."""
+    annotated_size: tuple[int, int] | None = None
+    """The height and width of the data set's own copy, if it says."""
 
 
 class Detector(ABC):
@@ -118,6 +124,10 @@ class Detector(ABC):
     def for_video(self, video: VideoFacts) -> "Detector":
         """The detector for one video's frames. Raises `VideoError` if there is none."""
         return self
+
+    def has_seen(self, frame_seconds: NDArray[np.float64]) -> bool:
+        """False if the detections come from a file that leaves out some of these frames."""
+        return True
 
     def detect_within(self, frames: Frames, boxes_xyxy: Tensor) -> Detections:
         """What the detector sees in one box of each frame. Only scores and classes have a meaning.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,22 +11,22 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from naopipe.annotations.errors import InputError
-from naopipe.annotations.samples import Reason, Sample
+from naopipe.annotations.samples import TIME_TOLERANCE_SECONDS, TRAIN, Reason, Sample
+from naopipe.pipeline.detectors.base import Detections
+from naopipe.pipeline.detectors.boxes import has_area
 from naopipe.pipeline.digests import value_digest
-from naopipe.pipeline.extraction.job import Extraction
-from naopipe.pipeline.extraction.shapes import DETECTIONS, FEATURES
-from naopipe.pipeline.store.manifests import Manifest, State
+from naopipe.pipeline.extraction.catalogue import open_extraction
+from naopipe.pipeline.extraction.shapes import DETECTIONS, FEATURES, VIEWS
 from naopipe.pipeline.store.root import Store
-from naopipe.pipeline.video.index import TIME_TOLERANCE_SECONDS
 
 
 class Clip(NamedTuple):
     """What a model may see of one sample: F frames in T steps, with Q detections a step. Batches add a dimension."""
 
     maps: Tensor
-    """float16, T x 7 x 7 x 768."""
+    """float16, T x 7 x 7 x C. Video Swin has 768 channels."""
     last_map: Tensor
-    """float16, 14 x 14 x 384: the last step before the final patch merging."""
+    """float16, 14 x 14 x C': the last step, one stage earlier. Video Swin has 384 channels."""
     boxes_xyxy: Tensor
     """float32, T x Q x 4, in pixels of the video."""
     scores: Tensor
@@ -41,28 +41,6 @@ class Clip(NamedTuple):
     """float32: the video's height and width."""
 
 
-def open_extraction(store: Store, name: str | None = None, gap_seconds: float | None = None) -> Manifest:
-    """The store's extraction. `name` is one's name, or a part that only it has.
-
-    Of several, those that hold no video or have another gap are passed over.
-    """
-    store.require()
-    names = Manifest.names(store, Extraction.command)
-    if not names:
-        raise InputError(f"{store.path} holds no features. Run `naopipe extract-features` first.")
-    named = [Manifest.load(store, each) for each in names if (name or "") in each]
-    fitting = named
-    if len(named) > 1:
-        stored = [each for each in named if any(standing.entries for standing in each.standings().values())]
-        fitting = [each for each in stored if gap_seconds in (None, each.gap_seconds)] or named
-    if len(fitting) != 1:
-        problem = f"{len(fitting)} sets of features" + (f" named like {name!r}" if name else "")
-        listed = fitting or [Manifest.load(store, each) for each in names]
-        choices = "".join(f"\n  {each.name}: {each.description}" for each in listed)
-        raise InputError(f"{store.path} holds {problem}. Choose one with --features:{choices}")
-    return fitting[0]
-
-
 class ClipDataset(Dataset[Clip]):
     """The stored clips of one split. `samples[i]` has the labels of item i; `left_out` says why others have none."""
 
@@ -70,12 +48,8 @@ class ClipDataset(Dataset[Clip]):
         self.manifest = open_extraction(Store(Path(store)), features)
         if split not in self.manifest.splits:
             raise InputError(f"{store} has no features of the split {split!r}. Extract them with --split {split}.")
-        self._standings = self.manifest.standings()
+        self._standings = self.manifest.usable_standings({each.video_id for each in self.manifest.table.split(split)})
         places = self.manifest.locate(split, self._standings)
-        for video_id in {sample.video_id for sample in places} & self._standings.keys():
-            state, _, message = self._standings[video_id]
-            if state in (State.DAMAGED, State.PENDING):
-                raise InputError(message or f"{video_id} is not extracted yet. Run `naopipe extract-features` again.")
         self.left_out: dict[Sample, Reason] = {sample: why for sample, why in places.items() if isinstance(why, Reason)}
         self.samples = sorted(places.keys() - self.left_out.keys(), key=lambda each: (each.video_id, places[each]))
 
@@ -96,12 +70,37 @@ class ClipDataset(Dataset[Clip]):
         record = self._standings[video_id].entries[FEATURES].record
         return record.height, record.width
 
+    @cached_property
+    def view_count(self) -> int:
+        """Augmented views of each clip, beside the plain one. Only the training split has any."""
+        if VIEWS not in self.manifest.products or not self.samples or self.samples[0].split != TRAIN:
+            return 0
+        return self._standings[self.samples[0].video_id].entries[VIEWS].shape("maps")[1]
+
+    @property
+    def detector_classes(self) -> dict[str, Any]:
+        """What the entries record of the detector, such as `class_names`."""
+        entry = self._standings[self.samples[0].video_id].entries.get(DETECTIONS)
+        return entry.record.made_with if entry else {}
+
     def read(self, samples: Sequence[Sample]) -> Clip:
         """Neighbouring samples of one video in one read, which is far faster than item by item."""
-        video_id = samples[0].video_id
-        features = self._read(FEATURES, samples, ("maps", "last_map", "padded", "frame_seconds"))
-        detections = self._read(DETECTIONS, samples, ("boxes_xyxy", "scores", "classes", "frame_seconds"))
-        frame_size = torch.tensor(self.frame_size(video_id), dtype=torch.float32).expand(len(samples), 2)
+        return self._join(samples, self._read(FEATURES, samples, ("maps", "last_map", "padded", "frame_seconds")))
+
+    def read_views(self, samples: Sequence[Sample]) -> list[tuple[Clip, Tensor]]:
+        """Each view's clips, and their crops in pixels of the video. A view's boxes and size are those of its crop."""
+        views = self._read(VIEWS, samples, ("maps", "last_map", "crops_xyxy", "frame_seconds"))
+        times = self._read(FEATURES, samples, ("padded", "frame_seconds"))
+        whole = self._join(samples, times | {"maps": views["maps"][:, 0], "last_map": views["last_map"][:, 0]})
+        arrays = zip(*(views[name].unbind(1) for name in ("maps", "last_map", "crops_xyxy")), strict=True)
+        return [(_crop(whole._replace(maps=maps, last_map=last_map), crops), crops) for maps, last_map, crops in arrays]
+
+    def _join(self, samples: Sequence[Sample], features: dict[str, Tensor]) -> Clip:
+        if DETECTIONS in self.manifest.products:
+            detections = self._read(DETECTIONS, samples, ("boxes_xyxy", "scores", "classes", "frame_seconds"))
+        else:
+            detections = no_detections(*features["maps"].shape[:2])
+        frame_size = torch.tensor(self.frame_size(samples[0].video_id), dtype=torch.float32).expand(len(samples), 2)
         return Clip(**detections | features, frame_size=frame_size)
 
     def _read(self, kind: str, samples: Sequence[Sample], names: Sequence[str]) -> dict[str, Tensor]:
@@ -119,3 +118,20 @@ class ClipDataset(Dataset[Clip]):
                     "Delete that folder and extract again."
                 )
         return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+
+def _crop(clips: Clip, crops_xyxy: Tensor) -> Clip:
+    """Moves the boxes into the crops. Those left outside become padding."""
+    sizes = crops_xyxy[:, 2:] - crops_xyxy[:, :2]
+    origins, limits = (each.repeat(1, 2)[:, None, None] for each in (crops_xyxy[:, :2], sizes))
+    moved = (clips.boxes_xyxy - origins).clamp(min=0).minimum(limits)
+    boxes, scores, classes = (each.flatten(0, 1) for each in (moved, clips.scores * has_area(moved), clips.classes))
+    found = Detections.best_of(boxes, scores, classes, scores.shape[1])
+    columns = {name: rows.unflatten(0, moved.shape[:2]) for name, rows in found.as_columns().items()}
+    return clips._replace(frame_size=sizes.flip(1), **columns)
+
+
+def no_detections(clips: int, steps: int) -> dict[str, Tensor]:
+    """Padding alone, for features that were extracted without a detector."""
+    scores = torch.zeros(clips, steps, 1)
+    return {"boxes_xyxy": torch.zeros(*scores.shape, 4), "scores": scores, "classes": scores.int() - 1}

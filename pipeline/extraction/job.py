@@ -1,97 +1,132 @@
-"""Extraction: Video Swin maps and the top detections of every sample, as two products from one pass."""
+"""Extraction of clips: every sample's feature maps, top detections and augmented views, from one pass."""
 
-import math
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from naopipe.annotations.errors import InputError
-from naopipe.pipeline.detectors.specs import DetectorSource
-from naopipe.pipeline.extraction.shapes import DETECTIONS, FEATURES, INPUT_SIDE, LAST_MAP_SHAPE, MAP_SHAPE
-from naopipe.pipeline.job import Job, Request, Work
-from naopipe.pipeline.settings import ExtractionSettings
-from naopipe.pipeline.weights import Weights, find_weights
+from naopipe.annotations.labels import LabelSet
+from naopipe.annotations.samples import TRAIN, Sample
+from naopipe.pipeline.digests import value_digest
+from naopipe.pipeline.extraction import views
+from naopipe.pipeline.extraction.base import BaseExtraction
+from naopipe.pipeline.extraction.clips import Clips, plan_clips, step_ends
+from naopipe.pipeline.extraction.shapes import DETECTIONS, FEATURES, VIEWS
+from naopipe.pipeline.job import Request, Work
 
 if TYPE_CHECKING:
-    from naopipe.pipeline.videopass import Consumer
+    from torch import Tensor
+
+    from naopipe.pipeline.detectors.base import Detector
+    from naopipe.pipeline.extraction.encoder import Encoder
+    from naopipe.pipeline.video.frames import Frames
+    from naopipe.pipeline.video.index import VideoIndex
+    from naopipe.pipeline.videopass import Feed
 
 
-class Extraction(Job):
-    command = "extract-features"
-    kinds = (FEATURES, DETECTIONS)
+class Extraction(BaseExtraction):
+    feature_kind, detection_kind = FEATURES, DETECTIONS
 
     def __init__(self, request: Request) -> None:
-        self.settings = request.config.read(ExtractionSettings)
-        if not self.settings.detector:
-            raise InputError(
-                f"The {request.config.preset} preset runs your own detector. "
-                "Add --detector faster-rcnn:WEIGHTS with Ego4D's or EK-55's checkpoint."
-            )
-        self._detector_spec = self.settings.detector
         super().__init__(request)
+        if self.settings.views:
+            self.kinds = (*self.kinds, VIEWS)
+            self._labels = self._read_labels()
 
     @cached_property
     def recipes(self) -> dict[str, dict[str, Any]]:
-        sampling = self.clip.model_dump() | {"temporal_stride": self.settings.temporal_stride}
-        return {
-            DETECTIONS: sampling
-            | {"detector": self._detector_source.recipe, "count": self.settings.detections_per_step},
-            FEATURES: sampling | {"backbone": "video-swin-t", "weights": self._backbone.digest, "side": INPUT_SIDE},
-        }
+        recipes = self.recipes_for({})
+        return recipes | {VIEWS: recipes[FEATURES] | {"views": self.settings.views}}
 
     @property
     def models(self) -> str:
-        clip, settings = self.clip, self.settings
-        frames = f"{clip.frames} frames at {clip.frames_per_second:g} fps, stride {settings.temporal_stride}"
-        return f"{settings.backbone}, top {settings.detections_per_step} of {settings.detector}, {frames}"
+        return super().models + (f", {self.settings.views} views" if self.settings.views else "")
 
     def row_bytes(self, kind: str) -> int:
-        steps = self.clip.frames // self.settings.temporal_stride
-        if kind == FEATURES:
-            return 2 * (steps * math.prod(MAP_SHAPE) + math.prod(LAST_MAP_SHAPE)) + 9 * self.clip.frames
-        return steps * (24 * self.settings.detections_per_step + 8)
+        if kind == DETECTIONS:
+            return self.steps * (24 * self.settings.detections_per_step + 8)
+        return sum(self.map_bytes) * (self.settings.views if kind == VIEWS else 1) + 9 * self.clip.frames
 
-    def detection_files(self, kind: str, video_id: str) -> dict[str, Path]:
-        file = self._detector_source.files.get(video_id)
-        return {"detections": file} if kind == DETECTIONS and file else {}
+    def row_count(self, kind: str, video_id: str, cutoff_seconds: list[float], index: "VideoIndex | None") -> int:
+        """Only training uses views."""
+        splits = {self._samples[sample_id].split for sample_id in self.cutoff_seconds[video_id]}
+        return 0 if kind == VIEWS and TRAIN not in splits else len(cutoff_seconds)
 
-    def load_models(self, kind: str) -> None:
-        from naopipe.pipeline.extraction.swin import VideoSwin
+    def labels_digest(self, kind: str, video_id: str) -> str:
+        if kind != VIEWS:
+            return ""
+        samples = (self._samples[sample_id] for sample_id in self.cutoff_seconds[video_id])
+        return value_digest(
+            [[each.box_xyxy for each in self._labels.objects(sample)] for sample in samples if sample.split == TRAIN]
+        )
 
-        hardware = self.engine.hardware
-        if kind == FEATURES:
-            self._swin = VideoSwin(self._backbone.path, self.clip.frames, self.settings.temporal_stride, hardware)
-        else:
-            self._detector = self._detector_source.load(hardware)
+    def build_encoder(self) -> "Encoder":
+        from naopipe.pipeline.extraction.encoder import Encoder
+
+        stride = self.settings.temporal_stride
+        backbone = self.backbone.load(self.clip.frames, stride, self.engine.hardware)
+        return Encoder(self.backbone, backbone, stride, self.engine.batch_size)
 
     def compute_rows(self, work: Work) -> dict[str, Any]:
-        from naopipe.pipeline.extraction.clips import plan_clips
-        from naopipe.pipeline.extraction.encoder import ClipEncoder
-        from naopipe.pipeline.videopass import FrameBatcher, video_facts
-
-        clips, batch_size = plan_clips(work.index, work.cutoff_seconds, self.clip), self.engine.batch_size
-        consumers: list[Consumer] = []
-        if FEATURES in work.writers:
-            consumers.append(ClipEncoder(self._swin, clips, batch_size, work.writers[FEATURES]))
+        clips, feeds, made_with = plan_clips(work.index, work.cutoff_seconds, self.clip), [], {}
+        if writer := work.writers.get(FEATURES):
+            writer.append({"frame_seconds": clips.frame_seconds, "padded": clips.padded})
+            feeds.append(self.encoder.feed(clips.frame_indices, writer.append))
         if DETECTIONS in work.writers:
-            detector = self._detector.for_video(video_facts(work.video_id, work.index))
-            stride, count = self.settings.temporal_stride, self.settings.detections_per_step
-            consumers.append(
-                FrameBatcher(
-                    lambda frames: detector.detect(frames).top(count).as_columns(),
-                    work.index,
-                    clips.frame_indices[:, stride - 1 :: stride],  # the last frame of each step
-                    batch_size,
-                    work.writers[DETECTIONS],
-                )
+            feeds.append(self._detection_feed(work, step_ends(clips.frame_indices, self.settings.temporal_stride)))
+            made_with = {"class_count": self.detector.class_count, "class_names": self.detector.class_names}
+        if VIEWS in work.writers:
+            feeds.append(self._view_feed(work, clips))
+        self.engine.feed(work.index, feeds, work.stopwatch)
+        return made_with
+
+    def _detection_feed(self, work: Work, frame_indices: NDArray[np.intp]) -> "Feed":
+        writer, frame_seconds = work.writers[DETECTIONS], work.index.frame_seconds[frame_indices]
+        writer.append({"frame_seconds": frame_seconds})
+        detector = self.detector.for_video(self.video_facts(work))
+        # Ego4D's file lists the annotated frames alone. Which earlier steps it has would betray the time to contact.
+        is_sparse = self.table.has_objects and not detector.has_seen(frame_seconds)
+
+        def write(row: dict[str, NDArray[Any]]) -> None:
+            if is_sparse:
+                row["boxes_xyxy"][:, :-1], row["scores"][:, :-1], row["classes"][:, :-1] = 0, 0, -1
+            writer.append(row)
+
+        return self.engine.frame_feed(
+            _top_detections, (detector, self.settings.detections_per_step), frame_indices, write
+        )
+
+    def _view_feed(self, work: Work, clips: Clips) -> "Feed":
+        height, width = work.index.size
+        extent = np.array([width, height] * 2)
+
+        def crops_of(sample: Sample) -> Any:
+            objects = self._labels.objects(sample, work.index.size) if sample.split == TRAIN else ()
+            return views.draw_crops(sample.id, self.settings.views, [each.box_xyxy / extent for each in objects])
+
+        crops = np.stack([crops_of(self._samples[sample_id]) for sample_id in work.sample_ids])
+        writer = work.writers[VIEWS]
+        writer.append(
+            {"crops_xyxy": (crops / views.GRID * extent).astype(np.float32), "frame_seconds": clips.frame_seconds}
+        )
+        return self.encoder.view_feed(clips.frame_indices, crops, writer.append)
+
+    @cached_property
+    def _samples(self) -> dict[str, Sample]:
+        return {sample.id: sample for sample in self.table.samples}
+
+    def _read_labels(self) -> LabelSet:
+        curated = self.store.label_file(self.table.dataset, TRAIN)
+        paths = self.request.labels or [curated] * curated.is_file()
+        if not paths and not self.table.has_objects:
+            raise InputError(
+                f"Views must keep the target in sight, and {curated} does not exist. "
+                "Run `naopipe curate-ek100` first, or give --labels."
             )
-        self.engine.feed(work.index, consumers)
-        return {}
+        return LabelSet(paths).of(self.table)
 
-    @cached_property
-    def _backbone(self) -> Weights:
-        return find_weights(self.settings.backbone, download=not self.request.dry_run)
 
-    @cached_property
-    def _detector_source(self) -> DetectorSource:
-        return self.find_detector(self._detector_spec)
+def _top_detections(detector: "Detector", count: int, frames: "Frames") -> dict[str, "Tensor"]:
+    return detector.detect(frames).top(count).as_columns()

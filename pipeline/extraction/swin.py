@@ -1,4 +1,4 @@
-"""Video Swin-T's first three stages: torchvision's layers, with the attention done by one fused kernel."""
+"""Video Swin-T: torchvision's layers, with the attention done by one fused kernel."""
 
 from pathlib import Path
 from typing import Any
@@ -9,23 +9,25 @@ from torch.nn import functional
 from torchvision.models.video.swin_transformer import SwinTransformer3d
 
 from naopipe.pipeline.checkpoints import require_shapes
+from naopipe.pipeline.extraction.backbones import IMAGENET_MEAN, IMAGENET_STD
 from naopipe.pipeline.extraction.shapes import INPUT_SIDE
 from naopipe.pipeline.extraction.swin_weights import read_swin_tensors
 from naopipe.pipeline.hardware import Hardware
 
 _WINDOW = (8, 7, 7)
 _PATCH_SIDE = 4
-_IMAGENET_MEAN = (123.675, 116.28, 103.53)
-_IMAGENET_STD = (58.395, 57.12, 57.375)
+_LAST_MERGE = 5
 _APART = -100.0  # the logit between tokens that only the cyclic shift brings together
 
 
-def build_stages(path: Path, temporal_stride: int) -> Any:
-    """torchvision's model with its weights, cut after the third patch merging."""
-    model = SwinTransformer3d([temporal_stride, _PATCH_SIDE, _PATCH_SIDE], 96, [2, 2, 6, 0], [3, 6, 12, 24], [*_WINDOW])
-    model.features = model.features[:6]
-    del model.norm, model.head
-    tensors = read_swin_tensors(path, temporal_stride)
+def build_stages(path: Path, temporal_stride: int, *, whole: bool = False) -> Any:
+    """torchvision's model with its weights, without its head, and unless `whole` cut after the third patch merging."""
+    patch, depths = [temporal_stride, _PATCH_SIDE, _PATCH_SIDE], [2, 2, 6, 2 if whole else 0]
+    model = SwinTransformer3d(patch, 96, depths, [3, 6, 12, 24], [*_WINDOW])
+    del model.head
+    if not whole:
+        model.features, model.norm = model.features[:6], nn.Identity()
+    tensors = read_swin_tensors(path, temporal_stride, whole=whole)
     require_shapes(path, tensors, dict(model.named_parameters()), "a Swin-T")
     model.load_state_dict(tensors, strict=False)  # the position indexes are buffers, and are computed
     return model.eval().requires_grad_(False)
@@ -35,22 +37,24 @@ class VideoSwin(nn.Module):
     mean: Tensor
     inverse_std: Tensor
 
-    def __init__(self, path: Path, frames: int, temporal_stride: int, hardware: Hardware) -> None:
+    def __init__(
+        self, path: Path, frames: int, temporal_stride: int, hardware: Hardware, *, whole: bool = False
+    ) -> None:
         super().__init__()
-        stages = build_stages(path, temporal_stride)
+        stages = build_stages(path, temporal_stride, whole=whole)
         self.embed, self.features, self.temporal_stride = stages.patch_embed, stages.features, temporal_stride
         for number, stage in enumerate(self.features[::2]):
             side = INPUT_SIDE // _PATCH_SIDE >> number
             for block in stage:
                 block.attn = _WindowAttention(block.attn, (frames // temporal_stride, side, side))
         self.embed.to(hardware.device)  # float32: half precision here would cause most of the error, in flat regions
-        self.features.to(hardware.device, hardware.dtype)
+        self.features.append(stages.norm).to(hardware.device, hardware.dtype)
         self.dtype = hardware.dtype
-        self.register_buffer("mean", torch.tensor(_IMAGENET_MEAN, device=hardware.device))
-        self.register_buffer("inverse_std", 1 / torch.tensor(_IMAGENET_STD, device=hardware.device))
+        self.register_buffer("mean", 255 * torch.tensor(IMAGENET_MEAN, device=hardware.device))
+        self.register_buffer("inverse_std", 1 / 255 / torch.tensor(IMAGENET_STD, device=hardware.device))
 
     def forward(self, clips: Tensor) -> tuple[Tensor, Tensor]:
-        """uint8 B x F x 224 x 224 x 3 to float16 maps, B x T x 7 x 7 x 768, and the last step's B x 14 x 14 x 384."""
+        """B x F x 224 x 224 x 3 in 0..255 to maps, B x T x 7 x 7 x 768, and the last step's B x 14 x 14 x 384."""
         kernel = self.embed.proj.weight
         pixels = (clips - self.mean) * self.inverse_std
         # The patches do not overlap, so their convolution is a matrix product, which is several times faster.
@@ -59,10 +63,11 @@ class VideoSwin(nn.Module):
         patches = patches.permute(0, 1, 3, 5, 2, 4, 6, 7).flatten(4)
         tokens = functional.linear(patches, kernel.permute(0, 2, 3, 4, 1).flatten(1), self.embed.proj.bias)
         tokens = self.embed.norm(tokens).to(self.dtype)
-        *stages, last_merge = self.features
-        for stage in stages:
+        for number, stage in enumerate(self.features):
+            if number == _LAST_MERGE:
+                last_map = tokens[:, -1]
             tokens = stage(tokens)
-        return last_merge(tokens).half(), tokens[:, -1].half()
+        return tokens, last_map
 
 
 class _WindowAttention(nn.Module):

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from naopipe.annotations.errors import InputError
 
 _FOLDER = Path(__file__).parent
-SECTIONS = ("clip", "curation", "extraction", "compute", "naogat", "training")
+SECTIONS = ("clip", "curation", "extraction", "windows", "compute", "naogat", "ca-eaa", "training")
 
 Overrides = Mapping[str, Mapping[str, Any]]
 """Values by section and name, shaped like the TOML file. `None` stands for a flag that was not given."""

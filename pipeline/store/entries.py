@@ -24,7 +24,7 @@ GROUP_FILE = "zarr.json"
 _DAMAGE_FILE = "damaged.txt"
 _REMEDY = "Run `naopipe status --verify`, then repeat the command that made it"
 _CHUNK_BYTES = 256 * 2**10
-_SHARD_BYTES = 128 * 2**20
+_SHARD_BYTES = 32 * 2**20
 
 
 class DamageError(InputError):
@@ -69,6 +69,20 @@ class Entry:
     def digest(self) -> str:
         """Changes when the rows do."""
         return value_digest([self.record.sample_ids, self.files])
+
+    @property
+    def array_names(self) -> list[str]:
+        return sorted({name.partition("/")[0] for name in self.files})
+
+    @property
+    def row_count(self) -> int:
+        return self.shape(self.array_names[0])[0] if self.files else 0
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        try:
+            return tuple(json.loads((self.path / name / GROUP_FILE).read_bytes())["shape"])
+        except (OSError, ValueError, KeyError) as error:
+            raise DamageError(self.path / name, error) from None
 
     def read(self, name: str, rows: slice = slice(None)) -> NDArray[Any]:
         """Rows of one array, checked against their chunks' checksums."""

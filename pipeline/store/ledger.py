@@ -29,11 +29,15 @@ class Ledger:
     def stale_kinds(self, video_id: str) -> list[str]:
         return [kind for kind in self.products if not self._current_entry(kind, video_id)]
 
+    def has_entries(self, video_id: str) -> bool:
+        return all((product.path / video_id).exists() for product in self.products.values())
+
     @contextlib.contextmanager
     def holding(self, video_id: str) -> Iterator[None]:
         """Be the video's one writer, and clear away what a killed one left."""
-        with self.store.lock("-".join([*self.products, video_id])):
-            for kind in self.products:
+        with contextlib.ExitStack() as locks:
+            for kind in sorted(self.products):  # in one order, since jobs can share some kinds and not others
+                locks.enter_context(self.store.lock(f"{kind}-{video_id}"))
                 shutil.rmtree(self.store.scratch(kind, video_id), ignore_errors=True)
             yield
 

@@ -1,12 +1,14 @@
 """A job's manifest: the samples that it was asked for and the products that hold them."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from naopipe.annotations.errors import InputError
 from naopipe.annotations.files import write_text
 from naopipe.annotations.samples import Reason, Sample, SampleTable, by_video
 from naopipe.pipeline.store.entries import DamageError, Entry
@@ -55,6 +57,8 @@ class Manifest:
     splits: list[str]
     gap_seconds: float
     missing_videos: list[str]
+    unlabelled_videos: list[str] = field(default_factory=list)
+    """Those that a job without annotations was given."""
 
     @classmethod
     def load(cls, store: Store, name: str) -> "Manifest":
@@ -70,14 +74,14 @@ class Manifest:
         return sorted(path.parent.name for path in (store.path / _FOLDER).glob(f"{prefix}*/{_FILE}"))
 
     def save(self) -> None:
-        fields: dict[str, Any] = {
-            name: getattr(self, name) for name in ("description", "products", "splits", "gap_seconds", "missing_videos")
-        }
+        names = ("description", "products", "splits", "gap_seconds", "missing_videos", "unlabelled_videos")
+        fields: dict[str, Any] = {name: getattr(self, name) for name in names}
         write_text(self._folder / _FILE, json.dumps(fields | {"table": self.table.to_json()}))
 
     @cached_property
     def cutoff_seconds(self) -> dict[str, dict[str, float]]:
-        return observable_cutoffs(self.table, self.splits, self.gap_seconds)
+        unlabelled: dict[str, dict[str, float]] = {video_id: {} for video_id in self.unlabelled_videos}
+        return observable_cutoffs(self.table, self.splits, self.gap_seconds) | unlabelled
 
     def mark_unfinished(self, video_id: str, error: str = "") -> None:
         """Until `mark_finished`, whatever is stored for the video is out of date and is not used."""
@@ -88,6 +92,15 @@ class Manifest:
 
     def standings(self, *, verify: bool = False) -> dict[str, Standing]:
         return {video_id: self._standing(video_id, verify) for video_id in self.cutoff_seconds}
+
+    def usable_standings(self, video_ids: Collection[str] | None = None) -> dict[str, Standing]:
+        """Refuses to go on while any of these videos, by default all, is damaged or still to be done."""
+        standings = self.standings()
+        for video_id in standings.keys() & (standings if video_ids is None else video_ids):
+            state, _, message = standings[video_id]
+            if state in (State.DAMAGED, State.PENDING):
+                raise InputError(message or f"{video_id} is not extracted yet. Run `naopipe extract-features` again.")
+        return standings
 
     def locate(self, split: str, standings: dict[str, Standing]) -> dict[Sample, int | Reason]:
         """For each sample of a split, its row in its video's entries, or the reason why it has none."""

@@ -43,6 +43,10 @@ class Store:
         if not self.exists():
             write_group(self.path, {_VERSION_ATTRIBUTE: FORMAT_VERSION})
 
+    def video_ids(self) -> set[str]:
+        """Of the videos that any product has an entry for."""
+        return {path.parent.name for path in self.path.glob(f"*/*/*/{GROUP_FILE}")}
+
     def free_bytes(self) -> int:
         path = self.path.absolute()
         return shutil.disk_usage(next(folder for folder in (path, *path.parents) if folder.exists())).free

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import time
+from collections import defaultdict
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,17 +14,19 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from naopipe.annotations.errors import InputError, VideoError
-from naopipe.pipeline.video import decord_reader, nvdec_reader, pyav_reader
+from naopipe.pipeline.stopwatch import Stopwatch
+from naopipe.pipeline.video import decord_reader, nvdec_reader, pyav_reader, trust
 from naopipe.pipeline.video.frames import Frames, resize_frame
 from naopipe.pipeline.video.index import MAX_FRAME_PIXELS, VideoIndex, read_index
 from naopipe.pipeline.video.lanes import Lane
-from naopipe.pipeline.video.plan import Run, plan_runs
+from naopipe.pipeline.video.plan import Run, deal_runs, plan_runs
 
 DECODERS = ("auto", "decord", "pyav", "nvdec")
 _CPU = torch.device("cpu")
 _LANE_BYTES = 100 * 2**20  # 16 frames of 1080p
 _MAX_CPU_LANES = 32
 _NVDEC_LANES = 7  # an H100's decoding engines
+_NVDEC_SPEED = 5  # of one engine, in cores
 
 
 @dataclass(frozen=True)
@@ -36,58 +40,81 @@ class Decoding:
     """By default one for each core that the process may use."""
     deadline_seconds: float = 120.0
     """The longest wait for one frame."""
+    spare_cores: int = 0
+    """How many decode beside NVDEC, when that is `auto`'s choice."""
 
     def choose_decoder(self, index: VideoIndex) -> str:
         """The decoder's name. One that is forced but would be wrong is refused."""
         if self.decoder not in DECODERS:
             raise InputError(f"There is no decoder {self.decoder!r}. Choose from: {', '.join(DECODERS)}.")
-        obstacles = {"nvdec": nvdec_reader.obstacle(index, self.device), "decord": decord_reader.obstacle(index)}
-        if obstacle := obstacles.get(self.decoder):
-            raise VideoError(f"{index.path}: {obstacle}. Use the decoder auto or pyav.")
-        if self.decoder != "auto":
+        if self.decoder == "pyav":
             return self.decoder
-        if not obstacles["nvdec"]:
-            return "nvdec"
-        return "pyav" if obstacles["decord"] or index.disposable.any() else "decord"
+        if self.decoder == "decord":
+            obstacle = decord_reader.obstacle(index)
+        else:
+            obstacle = nvdec_reader.obstacle(index, self.device) or trust.distrust(index, self.device)
+        if self.decoder == "auto":
+            return "pyav" if obstacle else "nvdec"
+        if obstacle:
+            raise VideoError(f"{index.path}: {obstacle}. Use the decoder auto or pyav.")
+        return self.decoder
+
+    def choose_lanes(self, index: VideoIndex) -> list[str]:
+        """The decoder of each thread."""
+        if (decoder := self.choose_decoder(index)) != "nvdec":
+            return [decoder] * (self.threads or min(cores(), _MAX_CPU_LANES))
+        return [decoder] * (self.threads or _NVDEC_LANES) + ["pyav"] * (self.spare_cores * (self.decoder == "auto"))
 
     def frames(
-        self, index: VideoIndex, frame_indices: NDArray[np.intp], size: tuple[int, int] | None = None
+        self,
+        index: VideoIndex,
+        frame_indices: NDArray[np.intp],
+        size: tuple[int, int] | None = None,
+        stopwatch: Stopwatch | None = None,
     ) -> Generator[Tensor]:
         """The frames at ascending, distinct indices: uint8, H x W x 3, decoded ahead of the caller."""
-        decoder = self.choose_decoder(index)
-        runs = plan_runs(index, frame_indices)
-        threads = self.threads or (_NVDEC_LANES if decoder == "nvdec" else min(_cores(), _MAX_CPU_LANES))
-        lane_count = min(threads, len(runs))
+        decoders, runs, clock = self.choose_lanes(index), plan_runs(index, frame_indices), stopwatch or Stopwatch()
+        owners = deal_runs(runs, [_NVDEC_SPEED if decoder == "nvdec" else 1 for decoder in decoders])
+        shares: dict[int, list[Run]] = defaultdict(list)
+        for owner, run in zip(owners, runs, strict=True):
+            shares[owner].append(run)
         height, width = size or index.size
         depth = max(2, _LANE_BYTES // (3 * height * width))
+        on_gpu = self.device.type == "cuda"
 
-        def read(share: Sequence[Run]) -> Generator[Tensor]:
-            with contextlib.closing(self._open(decoder, index, share, threads // lane_count)) as frames:
+        def read(decoder: str, share: Sequence[Run]) -> Generator[Tensor]:
+            # A stream of its own, or each copy to the GPU would wait for the models.
+            stream = torch.cuda.Stream(self.device) if on_gpu and decoder != "nvdec" else None
+            threads = 1 if "nvdec" in decoders else len(decoders) // len(shares)
+            with contextlib.closing(self._open(decoder, index, share, threads)) as frames, torch.cuda.stream(stream):
+                start = time.perf_counter()
                 for pixels in frames:
                     pixels = (resize_frame(pixels, size) if size else pixels).to(self.device)
-                    if size and pixels.is_cuda:
+                    if on_gpu:
                         torch.cuda.current_stream(self.device).synchronize()
+                    clock.add("decoding", time.perf_counter() - start)
                     yield pixels
+                    start = time.perf_counter()
 
         # A lane finishes its work on a frame before handing it over, and must not reuse the memory too soon.
-        own_stream = torch.cuda.current_stream(self.device) if self.device.type == "cuda" else None
-        lanes = [Lane(read(runs[number::lane_count]), depth) for number in range(lane_count)]
+        own_stream = torch.cuda.current_stream(self.device) if on_gpu else None
+        lanes = {owner: Lane(read(decoders[owner], share), depth) for owner, share in shares.items()}
         try:
-            for number, run in enumerate(runs):
+            for owner, run in zip(owners, runs, strict=True):
                 for _ in run.frame_indices:
-                    pixels = lanes[number % lane_count].take(self.deadline_seconds)
+                    pixels = lanes[owner].take(self.deadline_seconds)
                     if own_stream:
                         pixels.record_stream(own_stream)
                     yield pixels
-            for lane in lanes:
+            for lane in lanes.values():
                 lane.finish(self.deadline_seconds)
         except TimeoutError:
             raise VideoError(
-                f"{index.path}: {decoder} gave no frame for {self.deadline_seconds:g} s. "
+                f"{index.path}: {decoders[0]} gave no frame for {self.deadline_seconds:g} s. "
                 "Check the file and its disk, or raise [compute] deadline_seconds."
             ) from None
         finally:
-            for lane in lanes:
+            for lane in lanes.values():
                 lane.close()
 
     def _open(self, decoder: str, index: VideoIndex, runs: Sequence[Run], threads: int) -> Generator[Tensor]:
@@ -126,5 +153,5 @@ def read_frames(
     return Frames(pixels.permute(0, 3, 1, 2), torch.from_numpy(index.frame_seconds[asked]))
 
 
-def _cores() -> int:
+def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -22,10 +22,9 @@ from av.video.stream import VideoStream
 from numpy.typing import ArrayLike, NDArray
 
 from naopipe.annotations.errors import VideoError
+from naopipe.annotations.samples import TIME_TOLERANCE_SECONDS
 from naopipe.pipeline.video import bitstream
 
-TIME_TOLERANCE_SECONDS = 1e-6
-"""A time this close before a frame's own counts as that frame's, so that 3 / 50 finds frame 3."""
 MAX_FRAME_PIXELS = 8192 * 8192
 _LARGE_FILE_BYTES = 256 * 2**20
 _SCAN_SCRIPT = (

@@ -26,11 +26,15 @@ _SIDES = range(144, 4097)
 _idle_decoders: dict[object, list[tuple[Any, torch.cuda.Stream]]] = defaultdict(list)
 
 
+def is_installed() -> bool:
+    return _library() is not None
+
+
 def obstacle(index: VideoIndex, device: torch.device) -> str | None:
     """Why NVDEC cannot read this video, if there is a reason."""
     picture = index.picture
-    if device.type != "cuda" or _library() is None:
-        return "NVDEC needs a CUDA device, PyNvVideoCodec and the driver's video libraries"
+    if device.type != "cuda" or not is_installed():
+        return "NVDEC needs a CUDA device, naopipe[nvdec] and the driver's video libraries"
     obstacles = {
         "NVDEC is used for HEVC and closed-GOP H.264 only": not (
             index.codec == "hevc" or (index.codec == "h264" and index.closed_gops)

@@ -1,5 +1,6 @@
 """Which packets to decode for a set of frames. No library is involved, so every decoder shares the plan."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,6 +33,15 @@ def plan_runs(index: VideoIndex, frame_indices: NDArray[np.intp]) -> list[Run]:
         _plan_run(index, gop, wanted)
         for gop, wanted in zip(gops[firsts], np.split(frame_indices, firsts[1:]), strict=True)
     ]
+
+
+def deal_runs(runs: Sequence[Run], speeds: Sequence[float]) -> list[int]:
+    """For each run, the decoder that would finish it first. The same plan is always dealt in the same way."""
+    loads, owners = np.zeros(len(speeds)), []
+    for run in runs:
+        owners.append(int(((loads + len(run.positions)) / speeds).argmin()))
+        loads[owners[-1]] += len(run.positions)
+    return owners
 
 
 def _plan_run(index: VideoIndex, gop: int, frame_indices: NDArray[np.intp]) -> Run:

@@ -44,7 +44,7 @@ def read(folder, text, name="EPIC_100_train.csv"):
     ],
 )
 def test_a_file_as_people_save_it_gives_the_clean_files_samples(tmp_path, text):
-    assert read(tmp_path, text, "epic_100_TRAIN.csv").samples == SAMPLES
+    assert [each._replace(narration="") for each in read(tmp_path, text, "epic_100_TRAIN.csv").samples] == SAMPLES
 
 
 @pytest.mark.parametrize(

@@ -31,9 +31,9 @@ def test_the_fused_attention_equals_torchvisions(swin_path, frames, stride):
     plain = kinetics_swin() if stride == 2 else build_stages(swin_path, stride)
     third_stage = plain.features[:5](plain.patch_embed(normalised(CLIP[:, :frames])))
     maps, last_map = VideoSwin(swin_path, frames, stride, EXACT)(CLIP[:, :frames])
-    assert maps.shape == (1, frames // stride, 7, 7, 768) and maps.dtype == torch.float16
-    assert relative_error(maps, plain.features[5](third_stage)) < 5e-4  # the rounding to float16
-    assert relative_error(last_map, third_stage[:, -1]) < 5e-4
+    assert maps.shape == (1, frames // stride, 7, 7, 768)
+    assert relative_error(maps, plain.features[5](third_stage)) < 1e-5
+    assert relative_error(last_map, third_stage[:, -1]) < 1e-5
 
 
 @torch.no_grad()

@@ -56,11 +56,8 @@ def test_skipping_packets_changes_no_pixel(video, name):
     assert torch.equal(read_frames(video(name), times[picks], decoder="pyav").pixels, everything[picks])
 
 
-@pytest.mark.parametrize(
-    ("name", "decoder"), [("no_b_frames", "decord"), ("vp9_webm", "decord"), ("closed_gop", "pyav"), ("hevc", "pyav")]
-)
-def test_auto_takes_decord_unless_it_is_wrong_or_frames_can_be_skipped(video, name, decoder):
-    assert Decoding().choose_decoder(read_index(video(name))) == decoder
+def test_auto_takes_pyav_on_a_cpu_even_where_decord_is_exact(video):
+    assert Decoding().choose_decoder(read_index(video("no_b_frames"))) == "pyav"
 
 
 def test_size_is_height_then_width_and_keeps_the_whole_frame(video):

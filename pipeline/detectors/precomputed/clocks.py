@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from torch import Tensor
+
 from naopipe.annotations.errors import VideoError
+from naopipe.annotations.samples import TIME_TOLERANCE_SECONDS
 from naopipe.pipeline.detectors.base import VideoFacts
-from naopipe.pipeline.video.frames import Frames
-from naopipe.pipeline.video.index import TIME_TOLERANCE_SECONDS
 
 SLACK_SECONDS = 0.5  # the official frame dumps run up to 19 frames past their videos
 
@@ -29,7 +30,7 @@ def find_rate(path: Path, length: int, video: VideoFacts, rates: Iterable[float]
     return rate
 
 
-def entries_at(frames: Frames, rate: float) -> list[int]:
+def entries_at(frame_seconds: Tensor, rate: float) -> list[int]:
     """For each frame, the latest entry that is not after it, counted from 0."""
-    entries: list[int] = ((frames.seconds + TIME_TOLERANCE_SECONDS) * rate).long().tolist()
+    entries: list[int] = ((frame_seconds + TIME_TOLERANCE_SECONDS) * rate).long().tolist()
     return entries

@@ -6,7 +6,9 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from naopipe.annotations.errors import VideoError
@@ -17,6 +19,7 @@ from naopipe.pipeline.detectors.precomputed.clocks import SLACK_SECONDS, entries
 from naopipe.pipeline.video.frames import Frames
 
 _RATE = 30
+_ROUNDING_SECONDS = 1e-3  # of a copy with millisecond timestamps
 _UID = re.compile(r"(.+)_(\d{7})")
 
 
@@ -25,10 +28,11 @@ class Ego4dFile(StoredDetections):
 
     def __init__(self, path: Path, video: VideoFacts) -> None:
         by_video, _ = _read(path, path.stat().st_ctime_ns)
-        self._tables = by_video.get(video.video_id, {})
+        video_id, self._first = video.origin or (video.video_id, 0)
+        self._tables, self._size = by_video.get(video_id.upper(), {}), video.annotated_size
         if not self._tables:
-            raise VideoError(f"{path} has no uid {video.video_id}_<frame>. Choose a detector that runs on the frames.")
-        if (last := max(self._tables)) / _RATE > video.duration_seconds + SLACK_SECONDS:
+            raise VideoError(f"{path} has no uid {video_id}_<frame>. Choose a detector that runs on the frames.")
+        if not video.origin and (last := max(self._tables)) / _RATE > video.duration_seconds + SLACK_SECONDS:
             raise VideoError(
                 f"{path} lists frame {last} of {video.video_id}, which lasts {video.duration_seconds:.2f} s. "
                 "Use the full-scale video that the file was made for, not a clip."
@@ -38,11 +42,19 @@ class Ego4dFile(StoredDetections):
     def count_classes(cls, path: Path) -> int:
         return _read(path, path.stat().st_ctime_ns)[1]
 
+    def has_seen(self, frame_seconds: NDArray[np.float64]) -> bool:
+        return set(self._entries(torch.from_numpy(frame_seconds).flatten())) <= self._tables.keys()
+
     def detect(self, frames: Frames) -> Detections:
         found = Detections.from_rows(
-            [self._tables.get(entry, torch.empty(0, 6)) for entry in entries_at(frames, _RATE)]
+            [self._tables.get(entry, torch.empty(0, 6)) for entry in self._entries(frames.seconds)]
         )
-        return Detections(boxes.clip(found.boxes_xyxy, *frames.size), found.scores, found.classes)
+        (height, width), (full_height, full_width) = frames.size, self._size or frames.size
+        scaled = boxes.scale(found.boxes_xyxy, height / full_height, width / full_width)
+        return Detections(boxes.clip(scaled, height, width), found.scores, found.classes)
+
+    def _entries(self, seconds: Tensor) -> list[int]:
+        return [self._first + entry for entry in entries_at(seconds + _ROUNDING_SECONDS, _RATE)]
 
 
 @functools.lru_cache(maxsize=1)

@@ -43,7 +43,9 @@ class HandObjectFile(StoredDetections):
         self._rate = find_rate(path, len(self._messages), video, [official_rate(video.video_id)])
 
     def detect(self, frames: Frames) -> Detections:
-        messages = [self._parse(min(entry, len(self._messages) - 1)) for entry in entries_at(frames, self._rate)]
+        messages = [
+            self._parse(min(entry, len(self._messages) - 1)) for entry in entries_at(frames.seconds, self._rate)
+        ]
         objects = Detections.from_rows(
             [
                 torch.tensor([(*_corners(each), each.score, 0) for each in frame.objects]).view(-1, 6)

@@ -33,7 +33,7 @@ class RulstmFile(StoredDetections):
         self._rate = find_rate(path, len(self._tables), video, rates)
 
     def detect(self, frames: Frames) -> Detections:
-        entries = entries_at(frames, self._rate)
+        entries = entries_at(frames.seconds, self._rate)
         found = Detections.from_rows([self._table(min(entry, len(self._tables) - 1)) for entry in entries])
         scaled = boxes.scale(found.boxes_xyxy, frames.size[0] / self._size[0], frames.size[1] / self._size[1])
         return Detections(boxes.clip(scaled, *frames.size), found.scores, found.classes)

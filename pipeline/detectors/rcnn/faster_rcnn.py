@@ -38,7 +38,7 @@ class FasterRcnn(Detector):
 
         checkpoint = Checkpoint(path, tensors, hardware)
         depth = find_depth(checkpoint)
-        self._pyramid = _Pyramid(checkpoint, depth)
+        self._pyramid = hardware.accelerate("detector", _Pyramid(checkpoint, depth))
         self._propose = Proposer(checkpoint, self._convention, _LEVELS, (_CHANNELS, _CHANNELS))
         first = checkpoint.linear("roi_heads.box_head.fc1", _HIDDEN, _CHANNELS * BINS**2, exact=False)
         channels_last = first.weight.reshape(_HIDDEN, _CHANNELS, -1).transpose(1, 2).flatten(1)  # as `pool` gives them
@@ -71,7 +71,7 @@ class FasterRcnn(Detector):
 
     def _predict(self, images: Tensor, resized: tuple[int, int]) -> tuple[Tensor, Tensor, Tensor]:
         """N x R x C class scores, N x R x 4 proposals, and N x R x C x 4 deltas for each class."""
-        convention, maps = self._convention, self._pyramid(images)
+        convention, maps = self._convention, list(self._pyramid(images))
         limits = images.shape[2:] if convention.caffe else resized
         proposals, real = self._propose(maps, limits, per_level=_PROPOSALS, count=_PROPOSALS, drop_empty=True)
         sides = boxes.areas(convention.with_last_pixel(proposals)).sqrt()

@@ -28,7 +28,7 @@ class Convolution:
 
     def rectified(self, maps: Tensor, shortcut: Tensor | None = None) -> Tensor:
         """relu(convolution + shortcut). cuDNN does it in one kernel, which halves the trunk's memory traffic."""
-        if maps.is_cuda and maps.dtype == torch.float16:
+        if maps.is_cuda and maps.dtype == torch.float16 and not torch.compiler.is_compiling():
             geometry = ([self.stride] * 2, [self.weight.shape[2] // 2] * 2, [1, 1], 1)
             if shortcut is None:
                 return torch.cudnn_convolution_relu(maps, self.weight, self.bias, *geometry)

@@ -1,0 +1,152 @@
+"""Ego4D's short-term anticipation files, v1 and v2."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
+
+from naopipe.annotations.documents import read_document
+from naopipe.annotations.errors import InputError
+from naopipe.annotations.layout import Folder, choose_splits
+from naopipe.annotations.samples import TEST, TRAIN, VALIDATION, Sample, SampleTable, StaObject, Subsets, Vocabulary
+from naopipe.annotations.tables import IDENTIFIER
+
+EGO4D = "ego4d-sta"
+_SPLIT_FILES = {TRAIN: "fho_sta_train.json", VALIDATION: "fho_sta_val.json", TEST: "fho_sta_test_unannotated.json"}
+_RATE = 30.0
+# A cut-off lies a little into its frame, so that timestamps rounded to milliseconds cannot select the one before.
+_INTO_FRAME = 0.25
+
+Count = Annotated[int, Meta(ge=0, lt=2**31)]
+Id = Annotated[str, Meta(pattern=rf"(?a)^{IDENTIFIER.pattern}\Z")]
+
+
+class Object(Struct, gc=False):
+    box: tuple[float, float, float, float]
+    noun_category_id: Count
+    verb_category_id: Count
+    time_to_contact: float
+
+
+class Annotation(Struct):
+    uid: str
+    objects: list[Object] = []
+    video_uid: Id | None = None
+    video_id: Id | None = None  # v1's name for it
+    frame: Count | None = None
+    clip_uid: Id | None = None
+    clip_frame: Count | None = None
+
+    @property
+    def video(self) -> str:
+        return self.video_uid or self.video_id or ""
+
+    @property
+    def marked(self) -> tuple[StaObject, ...]:
+        """The soonest contact first."""
+        objects = sorted(self.objects, key=lambda each: each.time_to_contact)
+        return tuple(StaObject(o.box, o.noun_category_id, o.verb_category_id, o.time_to_contact) for o in objects)
+
+
+class Video(Struct):
+    frame_width: Annotated[int, Meta(gt=0)]
+    frame_height: Annotated[int, Meta(gt=0)]
+    fps: Annotated[float, Meta(gt=0)] = _RATE
+
+
+class Info(Struct):
+    video_metadata: dict[str, Video] = {}
+    gap_seconds: float | None = None  # curation's files say
+
+
+class Category(Struct):
+    id: Count
+    name: str
+
+
+class StaFile(Struct):
+    annotations: list[Annotation]
+    info: Info = field(default_factory=Info)
+    noun_categories: list[Category] = []
+    verb_categories: list[Category] = []
+
+
+def read_sta_file(path: Path) -> StaFile:
+    document = read_document(path, StaFile, "annotations in Ego4D STA's layout")
+    seen = set()
+    for record in document.annotations:
+        if record.uid in seen:
+            raise InputError(f"{path}: two records have the uid {record.uid}. Keep one.")
+        seen.add(record.uid)
+        for x1, y1, x2, y2 in (each.box for each in record.objects):
+            if x2 < x1 or y2 < y1:
+                raise InputError(f"{path}: {record.uid} has the box {[x1, y1, x2, y2]}. Write x1, y1, x2, y2.")
+    return document
+
+
+def read_ego4d(path: Path, splits: Sequence[str] = (), at_hand: Collection[str] = ()) -> tuple[SampleTable, list[str]]:
+    """`path` is the folder of the official files, or one of them. `at_hand` has the videos' names in lower case.
+
+    A sample is read from its full video if that is at hand, and otherwise from its clip if that is.
+    """
+    folder = Folder(path.parent if path.is_file() else path, "fho_sta_train.json")
+    files = {split: folder[name] for split, name in _SPLIT_FILES.items()}
+    splits = [VALIDATION if split == "val" else split for split in splits]
+    if path.is_file():
+        own = next((split for split in (TEST, VALIDATION) if split[:3] in path.stem.lower()), TRAIN)
+        files, splits = files | {own: path}, splits or [own]
+    present, chosen = choose_splits(folder, files, splits)
+
+    documents = {split: read_sta_file(files[split]) for split in present}
+    first = present[0]
+    verbs, nouns = (
+        _names(files[first], kind, getattr(documents[first], kind)) for kind in ("verb_categories", "noun_categories")
+    )
+    table = SampleTable(EGO4D, [], Vocabulary(verbs, nouns, [[name] for name in nouns]), Subsets([], [], []), {})
+    for split, document in documents.items():
+        for record in document.annotations:
+            table.samples.append(_read_sample(files[split], split, record, document.info, table, at_hand))
+    if len({sample.id for sample in table.samples}) < len(table.samples):
+        raise InputError(f"{folder.path}: two splits share a uid. Use the files of one version.")
+    return table, chosen
+
+
+def _read_sample(
+    path: Path, split: str, record: Annotation, info: Info, table: SampleTable, at_hand: Collection[str]
+) -> Sample:
+    """Also notes in the table what the annotations say of the sample's video."""
+    if not record.video or record.frame is None:
+        raise InputError(f"{path}: {record.uid} has no video_uid or no frame. Use the official file.")
+    if not (video := info.video_metadata.get(record.video)):
+        raise InputError(f"{path}: info.video_metadata lacks {record.video}, whose size the boxes need. Add it.")
+    objects, vocabulary = record.marked, table.vocabulary
+    if not objects and split != TEST:
+        raise InputError(f"{path}: {record.uid} has no objects. Remove the record, or name the file as the test split.")
+    for each in objects:
+        if each.noun >= len(vocabulary.nouns) or each.verb >= len(vocabulary.verbs) or each.ttc_seconds < 0:
+            raise InputError(
+                f"{path}: {record.uid} has noun {each.noun}, verb {each.verb} and time {each.ttc_seconds:g}. There are "
+                f"{len(vocabulary.nouns)} nouns and {len(vocabulary.verbs)} verbs, from 0, and no negative time."
+            )
+    video_id, frame = record.video, record.frame
+    if (
+        video_id.lower() not in at_hand
+        and record.clip_uid
+        and record.clip_frame is not None
+        and record.clip_uid.lower() in at_hand
+    ):
+        table.clip_origins[record.clip_uid] = (video_id, frame - record.clip_frame)
+        video_id, frame = record.clip_uid, record.clip_frame
+    table.video_sizes[video_id] = (video.frame_height, video.frame_width)
+    verb, noun = (objects[0].verb, objects[0].noun) if objects else (None, None)
+    return Sample(
+        record.uid, split, video_id, "", round((frame + _INTO_FRAME) / video.fps, 6), verb, noun, objects=objects
+    )
+
+
+def _names(path: Path, kind: str, categories: list[Category]) -> list[str]:
+    names = {each.id: each.name for each in categories}
+    if not names or sorted(names) != list(range(len(categories))):
+        raise InputError(f"{path}: {kind} must list ids from 0 without a gap or a repeat. Use the official file.")
+    return [names[number] for number in range(len(names))]

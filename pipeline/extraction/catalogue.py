@@ -1,0 +1,33 @@
+"""Choosing among a store's sets of features."""
+
+from collections.abc import Collection
+
+from naopipe.annotations.errors import InputError
+from naopipe.pipeline.extraction.shapes import FEATURES
+from naopipe.pipeline.store.manifests import Manifest
+from naopipe.pipeline.store.root import Store
+
+
+def open_extraction(
+    store: Store, name: str | None = None, gap_seconds: float | None = None, kinds: Collection[str] = (FEATURES,)
+) -> Manifest:
+    """The store's extraction or import that has one of these kinds. `name` is its name, or a part that only it has.
+
+    Of several, those that hold no video or have another gap are passed over.
+    """
+    store.require()
+    names = [each for each in Manifest.names(store) if not each.startswith("curate")]
+    everything = [Manifest.load(store, each) for each in ([name] if name and name in names else names)]
+    offered = [each for each in everything if any(kind in each.products for kind in kinds)]
+    if not offered:
+        wanted = "clips of annotated samples" if FEATURES in kinds else "sliding windows"
+        raise InputError(f"{store.path} holds no features of {wanted}. Run `naopipe extract-features` for them first.")
+    fitting = named = [each for each in offered if (name or "") in each.name]
+    if len(named) > 1:
+        stored = [each for each in named if any(standing.entries for standing in each.standings().values())]
+        fitting = [each for each in stored if gap_seconds in (None, each.gap_seconds)] or named
+    if len(fitting) != 1:
+        problem = f"{len(fitting)} sets of features" + (f" named like {name!r}" if name else "")
+        choices = "".join(f"\n  {each.name}: {each.description}" for each in fitting or offered)
+        raise InputError(f"{store.path} holds {problem}. Choose one with --features:{choices}")
+    return fitting[0]

@@ -1,0 +1,53 @@
+"""A worker trusts NVDEC with a kind of stream only after a few of its frames have matched PyAV's.
+
+The driver does the decoding, and drivers and cards differ from those that naopipe was tested on.
+"""
+
+import threading
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from naopipe.annotations.errors import VideoError
+from naopipe.pipeline.progress import console
+from naopipe.pipeline.video import nvdec_reader, pyav_reader
+from naopipe.pipeline.video.index import VideoIndex
+from naopipe.pipeline.video.plan import plan_runs
+
+_BLOCK_SIDE = 16
+_MAX_LEVELS = 4  # in a block's mean colour; the two converters round differently
+_lock = threading.Lock()
+_findings: dict[object, str | None] = {}
+
+
+def distrust(index: VideoIndex, device: torch.device) -> str | None:
+    """What NVDEC gets wrong on streams like this one, if anything."""
+    kind = (device, index.codec, index.picture, index.closed_gops, bool(index.disposable.any()))
+    with _lock:
+        if kind not in _findings:
+            _findings[kind] = _compare(index, device)
+            if _findings[kind]:
+                console.print(f"{index.path}: {_findings[kind]}, so it is not used for this kind of stream.")
+        return _findings[kind]
+
+
+def _compare(index: VideoIndex, device: torch.device) -> str | None:
+    # Both ends, and neighbours in the middle, which show a slip by one frame.
+    last = len(index.frame_seconds) - 1
+    frame_indices = np.unique(np.clip([0, last // 2, last // 2 + 1, last // 2 + 3, last], 0, last))
+    runs = plan_runs(index, frame_indices)
+    truth = list(pyav_reader.read_runs(index, runs, 1))  # a damaged file fails here, and is no evidence
+    try:
+        frames = [pixels.cpu() for pixels in nvdec_reader.read_runs(index, runs, device)]
+    except (VideoError, RuntimeError) as error:
+        return f"NVDEC fails where PyAV does not ({error})"
+    for frame_index, pixels, right in zip(frame_indices, frames, truth, strict=True):
+        if pixels.shape != right.shape or _largest_difference(pixels, right) > _MAX_LEVELS:
+            return f"NVDEC's frame at {index.frame_seconds[frame_index]:.3f} s differs from PyAV's"
+    return None
+
+
+def _largest_difference(first: Tensor, second: Tensor) -> float:
+    return float(functional.avg_pool2d((first.float() - second).permute(2, 0, 1), _BLOCK_SIDE).abs().max())

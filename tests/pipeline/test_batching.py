@@ -1,0 +1,101 @@
+import dataclasses
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+from naopipe.annotations.errors import InputError
+from naopipe.pipeline import ClipDataset, batching, compiling
+from naopipe.pipeline.batching import Batcher, Model
+from naopipe.pipeline.demo_data import write_actions
+from naopipe.pipeline.extraction.job import Extraction
+from naopipe.pipeline.stopwatch import Stopwatch
+from naopipe.pipeline.summary import read_status
+from tests.kitchen import VIDEO_IDS
+from tests.weights import save_timm
+
+
+def doubled(batcher, model, values):
+    tickets = [batcher.submit(model, torch.tensor([value]), 0, Stopwatch()) for value in values]
+    return [batcher.result(ticket)["doubled"].item() for ticket in tickets]
+
+
+def doubling(sizes, check=lambda pixels: None, batch_size=8):
+    def function(pixels, _seconds):
+        check(pixels)
+        sizes.append(len(pixels))
+        return {"doubled": 2 * pixels}
+
+    return Model("detector", batch_size, function)
+
+
+def test_short_videos_fill_one_batch_together(monkeypatch):
+    monkeypatch.setattr(batching, "_LINGER_SECONDS", 60)
+    batcher, sizes = Batcher(), []
+    model = doubling(sizes)
+    with batcher.feeding(), batcher.feeding(), ThreadPoolExecutor(2) as videos:
+        results = list(videos.map(lambda values: doubled(batcher, model, values), ([1, 2, 3], [4, 5, 6, 7, 8])))
+    assert results == [[2, 4, 6], [8, 10, 12, 14, 16]] and sizes == [8]
+
+
+@pytest.mark.parametrize(
+    "error", [torch.OutOfMemoryError("CUDA out of memory"), RuntimeError("DefaultCPUAllocator: can't allocate memory")]
+)
+def test_out_of_memory_halves_the_batch_for_good(error):
+    attempts, sizes = [], []
+
+    def check(pixels):
+        attempts.append(len(pixels))
+        if len(pixels) > 2:
+            raise error
+
+    assert doubled(Batcher(), doubling(sizes, check), range(20)) == list(range(0, 40, 2))
+    assert attempts.count(4) == 1 and sizes == [2] * 10
+
+
+def test_a_bad_input_fails_alone():
+    def check(pixels):
+        if (pixels == 3).any():
+            raise InputError("three")
+
+    batcher, model = Batcher(), doubling([], check, 4)
+    tickets = [batcher.submit(model, torch.tensor([value]), 0, Stopwatch()) for value in range(1, 5)]
+    assert [bool(ticket.future.exception()) for ticket in tickets] == [False, False, True, False]
+    assert batcher.batch_size(model) == 4
+
+
+def test_videos_that_share_batches_get_their_own_rows(kitchen):
+    def extracted(**compute):
+        request = dataclasses.replace(kitchen.request(compute=compute), store=kitchen.root / str(len(compute)))
+        Extraction(request).run()
+        assert read_status(request.store)[0].stored == VIDEO_IDS
+        return [clip for split in ("train", "validation") for clip in ClipDataset(request.store, split)]
+
+    for alone, together in zip(extracted(batch_size=1), extracted(batch_size=3, videos_at_once=3), strict=True):
+        assert (together.maps - alone.maps).float().norm() < 0.002 * alone.maps.float().norm()
+        assert torch.equal(together.classes, alone.classes)
+
+
+@pytest.mark.parametrize("fault", ["wrong", "broken"])
+def test_a_compiled_network_that_is_wrong_or_broken_is_not_used(monkeypatch, fault):
+    monkeypatch.setattr(torch, "compile", lambda *_, **__: lambda batch: [batch + (1 if fault == "wrong" else None)])
+    network = compiling.Compiled("backbone", lambda batch: [batch])
+    assert all(network(torch.ones(2, 3))[0].sum() == 6 for _ in range(4))
+
+
+@pytest.mark.slow
+def test_compiled_extraction_equals_plain(kitchen, monkeypatch, capsys):
+    folder = save_timm("test_resnet", kitchen.root / "resnet")
+    times = iter([2, 1])
+    monkeypatch.setattr(compiling, "_seconds", lambda *_: next(times))  # so that the compiled one wins
+    actions = [(f"n{n}", "P01_01", 2 + n / 7, 0, 0) for n in range(20)]
+    write_actions(kitchen.annotations, "train", actions)
+    maps = []
+    for compiles in (False, True):
+        shutil.rmtree(kitchen.store, ignore_errors=True)
+        sections = {"extraction": {"backbone": f"hf:{folder}"}, "compute": {"compile": compiles, "batch_size": 1}}
+        Extraction(kitchen.request(["train"], **sections)).run()
+        maps.append(torch.stack([clip.maps for clip in ClipDataset(kitchen.store, "train")]).float())
+    assert "runs 2.00x as fast" in capsys.readouterr().err
+    assert (maps[1] - maps[0]).norm() < 0.002 * maps[0].norm()
