@@ -85,13 +85,17 @@ def read_sta_file(path: Path) -> StaFile:
     return document
 
 
+def split_files(folder: Folder) -> dict[str, Path]:
+    return {split: folder[name] for split, name in _SPLIT_FILES.items()}
+
+
 def read_ego4d(path: Path, splits: Sequence[str] = (), at_hand: Collection[str] = ()) -> tuple[SampleTable, list[str]]:
     """`path` is the folder of the official files, or one of them. `at_hand` has the videos' names in lower case.
 
     A sample is read from its full video if that is at hand, and otherwise from its clip if that is.
     """
     folder = Folder(path.parent if path.is_file() else path, "fho_sta_train.json")
-    files = {split: folder[name] for split, name in _SPLIT_FILES.items()}
+    files = split_files(folder)
     splits = [VALIDATION if split == "val" else split for split in splits]
     if path.is_file():
         own = next((split for split in (TEST, VALIDATION) if split[:3] in path.stem.lower()), TRAIN)

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from naopipe.annotations.errors import InputError
 from naopipe.annotations.layout import Folder, choose_splits
-from naopipe.annotations.samples import Sample, SampleTable, Subsets, Vocabulary
+from naopipe.annotations.samples import Sample, SampleTable, Subsets, Vocabulary, unique_samples
 from naopipe.annotations.tables import Row, read_rows
 
 _SPLIT_FILES = {"train": "train", "validation": "validation", "test": "test_timestamps"}
 _UNLABELLED_SPLITS = ("test",)
 _MANY_ROWS = 10
-_EK55_COLUMNS = {"noun_id": "id", "class_key": "key", "nouns": "instances"}
+_EK55_COLUMNS = {"verb_id": "id", "noun_id": "id", "class_key": "key", "nouns": "instances"}
 
 
 def read_ek100(folder: Path, splits: Sequence[str] = ()) -> tuple[SampleTable, list[str]]:
@@ -25,27 +25,28 @@ def read_ek100(folder: Path, splits: Sequence[str] = ()) -> tuple[SampleTable, l
 
     nouns = read_classes(files["noun_classes"])
     vocabulary = Vocabulary(list(read_classes(files["verb_classes"])), list(nouns), list(nouns.values()))
-    samples: dict[str, Sample] = {}
-    for split in present:
-        for row, sample in _read_split(files[_SPLIT_FILES[split]], split, vocabulary):
-            if samples.setdefault(sample.id, sample) is not sample:
-                raise row.error("narration_id", f"the {samples[sample.id].split} split has it already: keep one")
+    rows = (pair for split in present for pair in _read_split(files[_SPLIT_FILES[split]], split, vocabulary))
+    samples = unique_samples(rows, "narration_id")
 
-    if empty := set(chosen) - {sample.split for sample in samples.values()}:
+    if empty := set(chosen) - {sample.split for sample in samples}:
         raise InputError(
             f"{files[_SPLIT_FILES[min(empty)]]} lists no action. Restore it, or leave it out with --split."
         )
 
-    verb_count, noun_count = len(vocabulary.verbs), len(vocabulary.nouns)
+    subsets = read_subsets(files.folder, len(vocabulary.verbs), len(vocabulary.nouns))
+    lengths = files.optional_rows("video_info", "video_id", "duration")
+    video_seconds = {row.identifier("video_id").upper(): row.number("duration") for row in lengths}
+    return SampleTable("ek100", samples, vocabulary, subsets, video_seconds), chosen
+
+
+def read_subsets(folder: Folder, verb_count: int | None = None, noun_count: int | None = None) -> Subsets:
+    files = _Files(folder)
     unseen = files.optional_rows("unseen_participant_ids_validation", "participant_id")
-    subsets = Subsets(
+    return Subsets(
         [row.class_id("verb", verb_count) for row in files.optional_rows("tail_verbs", "verb")],
         [row.class_id("noun", noun_count) for row in files.optional_rows("tail_nouns", "noun")],
         [row.identifier("participant_id").upper() for row in unseen],
     )
-    lengths = files.optional_rows("video_info", "video_id", "duration")
-    video_seconds = {row.identifier("video_id").upper(): row.number("duration") for row in lengths}
-    return SampleTable("ek100", list(samples.values()), vocabulary, subsets, video_seconds), chosen
 
 
 def read_classes(path: Path) -> dict[str, list[str]]:

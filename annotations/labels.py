@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from naopipe.annotations import nao
 from naopipe.annotations.ego4d import read_sta_file
 from naopipe.annotations.errors import InputError
-from naopipe.annotations.samples import Sample, SampleTable, StaObject
+from naopipe.annotations.samples import TRAIN, VALIDATION, Sample, SampleTable, StaObject
 
 Size = tuple[int, int]
 """Height and width."""
@@ -74,6 +74,12 @@ class LabelSet:
             return math.nan
         own = (each.ttc_seconds for each in sample.objects if each[1:3] == labelled[1:3])
         return next(own, math.nan) if math.isnan(labelled.ttc_seconds) else labelled.ttc_seconds
+
+
+def curated_files(store: Path) -> list[Path]:
+    return [
+        path for split in (TRAIN, VALIDATION) if (path := store / "annotations" / f"ek100_nao_{split}.csv").is_file()
+    ]
 
 
 def _read_csv(path: Path) -> dict[str, Label]:

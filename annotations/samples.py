@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple, Self
 
+from naopipe.annotations.tables import Row
+
 TRAIN, VALIDATION, TEST = "train", "validation", "test"
 TIME_TOLERANCE_SECONDS = 1e-6
 """A time this close before a frame's own counts as that frame's, so that 3 / 50 finds frame 3."""
@@ -92,6 +94,8 @@ class SampleTable:
     """The height and width that each video's objects were annotated at."""
     clip_origins: dict[str, tuple[str, int]] = field(default_factory=dict)
     """For a video that is cut from a longer one: that one, and the frame at which it starts there."""
+    many_shot: dict[str, list[list[int]]] = field(default_factory=dict)
+    """By head, the classes that EK-55's official averages are over: each a verb, a noun, or both."""
 
     @classmethod
     def empty(cls) -> Self:
@@ -126,6 +130,14 @@ class SampleTable:
             "subsets": lambda lists: Subsets(**lists),
         }
         return cls(**fields | {name: reader(fields[name]) for name, reader in readers.items()})
+
+
+def unique_samples(rows: Iterable[tuple[Row, Sample]], id_column: str) -> list[Sample]:
+    samples: dict[str, Sample] = {}
+    for row, sample in rows:
+        if samples.setdefault(sample.id, sample) is not sample:
+            raise row.error(id_column, f"the {samples[sample.id].split} split has it already: keep one")
+    return list(samples.values())
 
 
 def by_video(samples: Iterable[Sample]) -> dict[str, list[Sample]]:

@@ -31,7 +31,7 @@ def main() -> None:
     starts = action_starts(arguments.clips)
     path = make_video(starts[-1], arguments.coding)
 
-    clips = recipe.load_clips([(path, start) for start in starts], deliver=False)
+    clips = recipe.load_clips([(path, start) for start in starts], lambda _: torch.zeros(0))
     times = {"recipe": seconds(lambda: deque(clips, maxlen=0))}
     chosen = Decoding().choose_decoder(read_index(path))
     for decoder in ("pyav",) if decord_reader.obstacle(read_index(path)) else ("decord", "pyav"):

@@ -24,7 +24,12 @@ for _name in (
 sys.modules["ego4d.research.dataset"].VideoDataset = object
 
 from ego4d.features import config, extract_features  # noqa: E402
+from pytorchvideo.data import UniformClipSampler  # noqa: E402
 from pytorchvideo.transforms import ApplyTransformToKey, Normalize, ShortSideScale  # noqa: E402
+
+# The package starts a video with None, as pytorchvideo's sources do, where its release takes 0.
+_sample = UniformClipSampler.__call__
+UniformClipSampler.__call__ = lambda sampler, last, *rest: _sample(sampler, last or 0, *rest)
 
 
 def load_model(inference, weights, patch_final_layer=True):
@@ -57,7 +62,7 @@ def main(video: str, weights: str, out: str) -> None:
     device, workers = "cuda" if torch.cuda.is_available() else "cpu", len(os.sched_getaffinity(0))
     settings = config.FeatureExtractConfig(
         config.InputOutputConfig(out),
-        config.InferenceConfig(device, num_workers=workers),
+        config.InferenceConfig(device, video_reader_kwargs_override={}, num_workers=workers),
         config.ScheduleConfig(),
         weights,
         __name__,

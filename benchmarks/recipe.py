@@ -5,7 +5,7 @@ import json
 import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -40,8 +40,8 @@ def clip_times(start_seconds: float) -> np.ndarray:
 
 
 class _Clips(Dataset):
-    def __init__(self, actions: Sequence[tuple[Path, float]], deliver: bool) -> None:
-        self._actions, self._deliver = actions, deliver
+    def __init__(self, actions: Sequence[tuple[Path, float]], finish: Callable[[Tensor], Tensor]) -> None:
+        self._actions, self._finish = actions, finish
 
     def __len__(self) -> int:
         return len(self._actions)
@@ -50,7 +50,7 @@ class _Clips(Dataset):
         path, start = self._actions[number]
         reader = _open(path)
         frames = reader.get_batch((clip_times(start) * reader.get_avg_fps()).astype(int).tolist())
-        return torch.from_numpy(frames.asnumpy()) if self._deliver else torch.zeros(0)
+        return self._finish(torch.from_numpy(frames.asnumpy()).permute(0, 3, 1, 2))
 
 
 @functools.lru_cache(maxsize=1)
@@ -60,10 +60,10 @@ def _open(path: Path):
     return decord.VideoReader(str(path), num_threads=1)
 
 
-def load_clips(actions: Sequence[tuple[Path, float]], *, deliver: bool = True) -> DataLoader:
-    """uint8, 16 x H x W x 3. Without `deliver` the workers keep the pixels, which flatters the recipe."""
+def load_clips(actions: Sequence[tuple[Path, float]], finish: Callable[[Tensor], Tensor]) -> DataLoader:
+    """What `finish` makes, in the workers, of each clip's uint8 16 x 3 x H x W."""
     workers = len(os.sched_getaffinity(0))
-    return DataLoader(_Clips(actions, deliver), None, num_workers=workers, multiprocessing_context="fork")
+    return DataLoader(_Clips(actions, finish), None, num_workers=workers, multiprocessing_context="fork")
 
 
 def torchvision_detector(tensors: dict[str, Tensor], depth: int) -> FasterRCNN:
@@ -81,9 +81,14 @@ def torchvision_detector(tensors: dict[str, Tensor], depth: int) -> FasterRCNN:
 @torch.inference_mode()
 def main(video: Path, starts: list[float], settings: dict) -> None:
     """Runs the models that naopipe's `settings` name, and prints the seconds that a clip takes after the first."""
-    clips = iter(load_clips([(video, start) for start in starts]))  # forked before CUDA starts
+    is_tiny = settings["detector"] == "none"
+    shrink = functools.partial(
+        functional.interpolate, size=settings.get("input_side", 224), mode="bilinear", antialias=True
+    )
+    # Without a detector the workers hand over small frames. They are forked before CUDA starts.
+    clips = iter(load_clips([(video, start) for start in starts], shrink if is_tiny else lambda frames: frames))
     device, stride = "cuda" if torch.cuda.is_available() else "cpu", settings.get("temporal_stride", 2)
-    if is_tiny := settings["detector"] == "none":
+    if is_tiny:
         import timm
 
         toy = timm.create_model(f"local-dir:{settings['backbone'][3:]}", pretrained=True).to(device).eval()
@@ -93,9 +98,8 @@ def main(video: Path, starts: list[float], settings: dict) -> None:
         swin = build_stages(Path(settings["backbone"]), stride).to(device)
     ends = []
     for clip in clips:
-        frames = clip.to(device).permute(0, 3, 1, 2)
-        pixels = frames.float() if frames.is_cuda else frames
-        small = functional.interpolate(pixels, settings.get("input_side", 224), mode="bilinear", antialias=True) / 255
+        frames = clip.to(device)
+        small = shrink(frames.float() if frames.is_cuda else frames) / 255
         if is_tiny:
             toy.forward_features(small[stride - 1 :: stride]).cpu()
         else:

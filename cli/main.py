@@ -5,7 +5,7 @@ import sys
 import typer
 
 from naopipe.annotations.errors import InputError
-from naopipe.cli import curating, extracting, inspecting, modelling, running
+from naopipe.cli import curating, exchanging, extracting, inspecting, modelling, running
 
 app = typer.Typer(
     help="Next-active-object labels, cached video features and anticipation models for egocentric video.",
@@ -13,7 +13,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (curating, extracting, modelling, inspecting, running):
+for module in (curating, extracting, modelling, inspecting, exchanging, running):
     for command in module.COMMANDS:
         app.command()(command)
 

@@ -6,9 +6,13 @@ from typing import Annotated
 
 from typer import Option
 
+from naopipe.annotations.errors import InputError
+
 
 class Dataset(StrEnum):
     EK100 = "ek100"
+    EK55 = "ek55"
+    EGTEA = "egtea"
     EGO4D_STA = "ego4d-sta"
 
 
@@ -35,3 +39,9 @@ Decoder = Annotated[str | None, Option(help="auto, decord, pyav or nvdec.", show
 DryRun = Annotated[bool, Option("--dry-run", help="Say what would be done, and change nothing.")]
 Inline = Annotated[bool, Option("--inline", help="Run in this process, without Prefect.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace output files that exist.")]
+
+
+def require_free(overwrite: bool, *outputs: Path | None) -> None:
+    if not overwrite and (taken := next((path for path in outputs if path and path.exists()), None)):
+        raise InputError(f"{taken} exists. Name another file, or add --overwrite.")

@@ -62,20 +62,12 @@ def training_plan(trainer: "Trainer") -> None:
 
 
 def run(path: Path, state: "RunState") -> None:
+    from naopipe.cli import scores
+    from naopipe.model.metrics.submissions import flatten
+
     metrics = state.history[state.best_epoch - 1]["metrics"]
     say(f"Best epoch {state.best_epoch} of {len(state.history)}, on {metrics['actions']} {state.split} actions.")
-    if metrics["left_out"]:
-        say(f"Without a clip, and counted as misses{_counts(metrics['left_out'])}.")
-    recalls = [(subset, *map(_percent, heads.values())) for subset, heads in metrics["recall"].items()]
-    _table(("Mean top-5 recall", *metrics["recall"]["overall"]), recalls)
-    if metrics["boxes"]:
-        _table(
-            (f"Top-5 AP on {metrics['boxes']} boxes", "%"),
-            [(name, _percent(value)) for name, value in metrics["sta"].items()],
-        )
-        say(f"The target is among the input detections in {metrics['target_among_detections']:.1f}% of those clips.")
-    else:
-        say(f"No {state.split} action has a box, so there is no AP.")
+    scores.figures(flatten(metrics))
     say(f"Checkpoints, metrics.json and TensorBoard logs: {path}")
 
 
@@ -123,10 +115,6 @@ def _coverage(files: Mapping[str, LabelFile]) -> None:
 
 def _counts(counts: Mapping[str, int]) -> str:
     return "".join(f", {count} {name}" for name, count in sorted(counts.items(), key=lambda pair: -pair[1]))
-
-
-def _percent(value: float | None) -> str | None:
-    return None if value is None else f"{value:.2f}"
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

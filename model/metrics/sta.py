@@ -1,27 +1,18 @@
 """Ego4D's top-5 average precision for short-term anticipation, computed for all images at once."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from naopipe.annotations.boxes import iou
+from naopipe.annotations.submissions import Objects
 
 MATCH_IOU = 0.5
-_TTC_SECONDS = 0.25
+TTC_SECONDS = 0.25
 _FORGIVEN_PER_OBJECT = 4  # "top-5": an image's best false positives do not count
 _CLASS_AGNOSTIC = ("", "noun", "verb", "ttc", "noun_verb", "noun_ttc", "verb_ttc", "noun_verb_ttc")
 _PER_NOUN = ("noun", "noun_verb", "noun_ttc", "noun_verb_ttc")
-
-
-class Objects(NamedTuple):
-    """Annotated or predicted objects, images x slots. A slot whose noun is -1 is empty."""
-
-    boxes_xyxy: NDArray[Any]
-    """In pixels, since the official overlap adds one to every side."""
-    nouns: NDArray[Any]
-    verbs: NDArray[Any]
-    ttc_seconds: NDArray[Any]
 
 
 def average_precisions(
@@ -43,7 +34,7 @@ def average_precisions(
         "": counted[:, None] & present[..., None] & (overlaps > MATCH_IOU),
         "noun": predicted.nouns[..., None] == truth.nouns[:, None],
         "verb": predicted.verbs[..., None] == truth.verbs[:, None],
-        "ttc": abs(predicted.ttc_seconds[..., None].astype(float) - truth.ttc_seconds[:, None]) <= _TTC_SECONDS,
+        "ttc": abs(predicted.ttc_seconds[..., None].astype(float) - truth.ttc_seconds[:, None]) <= TTC_SECONDS,
     }
     results = {}
     for criterion in _CLASS_AGNOSTIC:

@@ -3,7 +3,7 @@
 The norm comes before each sublayer, which trains without DETR's long schedule.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from torch import Tensor, nn
 from torch.nn import functional
@@ -13,6 +13,21 @@ from naopipe.model.settings import NaogatSettings
 
 def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
+
+
+class Projection(nn.Sequential):
+    """A norm and a linear map of cached features.
+
+    The norm's gain and bias are folded into the map, which spares the backward pass all work of the features' size.
+    """
+
+    def __init__(self, channels: int, width: int) -> None:
+        super().__init__(nn.LayerNorm(channels), nn.Linear(channels, width))
+
+    def forward(self, features: Tensor) -> Tensor:
+        norm, linear = cast(nn.LayerNorm, self[0]), cast(nn.Linear, self[1])
+        normed = functional.layer_norm(features.float(), norm.normalized_shape, eps=norm.eps)
+        return functional.linear(normed, linear.weight * norm.weight, linear.bias + linear.weight @ norm.bias)
 
 
 class Attention(nn.Module):
@@ -58,6 +73,8 @@ class Transformer(nn.Module):
 
 
 class _Layer(nn.Module):
+    compiles_alone = True
+
     def __init__(self, settings: NaogatSettings, decoder: bool) -> None:
         super().__init__()
         self.self_norm, self.self_attention = nn.LayerNorm(settings.width), Attention(settings)

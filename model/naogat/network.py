@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from naopipe.model.naogat.geometry import cell_centres, footprints, sine_positions, to_centre_size, to_corners
-from naopipe.model.naogat.layers import Memory, Transformer, mlp
+from naopipe.model.naogat.layers import Memory, Projection, Transformer, mlp
 from naopipe.model.settings import NaogatSettings
 from naopipe.pipeline.detectors.boxes import centres
 from naopipe.pipeline.extraction.dataset import Clip
@@ -29,6 +29,8 @@ class Dimensions(NamedTuple):
     verbs: int
     nouns: int
     actions: int
+    channels: int = MAP_SHAPE[-1]
+    last_channels: int = LAST_MAP_SHAPE[-1]
 
 
 class Prediction(NamedTuple):
@@ -53,9 +55,10 @@ class Naogat(nn.Module):
     def __init__(self, settings: NaogatSettings, dimensions: Dimensions) -> None:
         super().__init__()
         width, self.per_query = settings.width, settings.motion == "per_query"
-        self.encoder = Encoder(settings)
-        self.nao_decoder = NaoDecoder(settings, dimensions.nouns)
-        self.dynamics = ObjectDynamics(settings, dimensions.steps)
+        self.guided = settings.object_guidance
+        self.encoder = Encoder(settings, dimensions.channels)
+        self.nao_decoder = NaoDecoder(settings, dimensions.nouns, dimensions.last_channels)
+        self.dynamics = ObjectDynamics(settings, dimensions.steps) if settings.motion_dynamics else None
         self.motion_decoder = MotionDecoder(settings, dimensions.steps)
         self.clip_verbs = nn.Linear(width, dimensions.verbs)
         self.clip_nouns = nn.Linear(width, dimensions.nouns)
@@ -74,14 +77,15 @@ class Naogat(nn.Module):
         confidence = nouns.detach().float().softmax(-1)[..., :-1].amax(-1, keepdim=True)
         nao = (confidence * queries).sum(1) / confidence.sum(1).clamp(min=1e-6)
         padded = padded_steps(clip)
-        dynamics = self.dynamics(boxes, detected & ~padded[..., None])
-        steps, next_steps = self.motion_decoder(video_memory, dynamics, nao, padded)
+        if self.dynamics:
+            video_memory = video_memory + self.dynamics(boxes, detected & ~padded[..., None])
+        steps, next_steps = self.motion_decoder(video_memory, nao * self.guided, padded)
         future = next_steps[:, -1]
 
         clip_verbs = self.clip_verbs(future)
         motion = future[:, None].expand_as(queries)
         if self.per_query:
-            motion = torch.cat((motion, queries), -1)
+            motion = torch.cat((motion, queries * self.guided), -1)
         verbs = self.verbs(motion) if self.per_query else clip_verbs[:, None].expand(-1, queries.shape[1], -1)
         ttc_seconds = functional.softplus(self.ttc(motion)[..., 0].float())
         heads = (clip_verbs, self.clip_nouns(future), self.clip_actions(future))
@@ -101,17 +105,17 @@ def padded_steps(clip: Clip) -> Tensor:
 class Encoder(nn.Module):
     """Sections 3.2 and 3.3: within each step, the map's cells and the detections attend to each other."""
 
-    def __init__(self, settings: NaogatSettings) -> None:
+    def __init__(self, settings: NaogatSettings, channels: int) -> None:
         super().__init__()
         self.width = settings.width
-        self.project = nn.Sequential(nn.LayerNorm(MAP_SHAPE[-1]), nn.Linear(MAP_SHAPE[-1], self.width))
+        self.project = Projection(channels, self.width)
         self.embed_objects = mlp(5, self.width, self.width)
         self.transformer = Transformer(settings, settings.layers)
 
     def forward(self, maps: Tensor, boxes: Tensor, scores: Tensor) -> tuple[Tensor, Memory]:
         """The video-only memory, B x T x 49 x D, and the last step's global context."""
         objects = self.embed_objects(torch.cat((boxes, scores[..., None]), -1))
-        tokens = torch.cat((self.project(maps.flatten(2, 3).float()), objects), 2).float()
+        tokens = torch.cat((self.project(maps.flatten(2, 3)), objects), 2).float()
         places = torch.cat((cell_centres(_SIDE, maps.device).expand(*maps.shape[:2], -1, -1), centres(boxes)), 2)
         positions = sine_positions(places, self.width)
         visible = functional.pad(scores > 0, (_CELLS, 0), value=True)[:, :, None]
@@ -122,10 +126,10 @@ class Encoder(nn.Module):
 class NaoDecoder(nn.Module):
     """Section 3.4: a query for each detection of the last step, and learned ones where detections run out."""
 
-    def __init__(self, settings: NaogatSettings, nouns: int) -> None:
+    def __init__(self, settings: NaogatSettings, nouns: int, channels: int) -> None:
         super().__init__()
         width, count = settings.width, settings.queries
-        self.project = nn.Sequential(nn.LayerNorm(LAST_MAP_SHAPE[-1]), nn.Linear(LAST_MAP_SHAPE[-1], width))
+        self.project = Projection(channels, width)
         self.learned_queries = nn.Parameter(torch.randn(count, width))
         self.learned_boxes = nn.Parameter(torch.cat((0.2 + 0.6 * torch.rand(count, 2), torch.full((count, 2), 0.3)), 1))
         self.transformer = Transformer(settings, settings.layers, decoder=True)
@@ -179,9 +183,9 @@ class MotionDecoder(nn.Module):
         self.times = nn.Parameter(0.1 * torch.randn(steps, settings.width))
         self.transformer = Transformer(settings, settings.layers)
 
-    def forward(self, video_memory: Tensor, dynamics: Tensor, nao: Tensor, padded: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, video_memory: Tensor, nao: Tensor, padded: Tensor) -> tuple[Tensor, Tensor]:
         # Normed like the transformer's output, which the feature loss compares it with.
-        steps = functional.layer_norm(self.fuse(video_memory + dynamics).float().mean(2), nao.shape[-1:])
+        steps = functional.layer_norm(self.fuse(video_memory).float().mean(2), nao.shape[-1:])
         guided = torch.cat((steps[:, :-1], steps[:, -1:] + nao[:, None]), 1)
         visible = _causal(torch.arange(steps.shape[1], device=steps.device), ~padded)
         return steps, self.transformer(guided + self.times, self.times, visible)

@@ -1,67 +1,137 @@
-"""From NAOGAT's outputs on a split to the numbers that a run reports."""
+"""From NAOGAT's outputs on a split to its predictions, and to the numbers that a run reports."""
 
 from collections import Counter
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from naopipe.model.metrics.recall import in_top5, mean_top5_recall
-from naopipe.model.metrics.sta import MATCH_IOU, Objects, average_precisions, overlaps_of
+from naopipe.annotations.labels import LabelSet
+from naopipe.annotations.nouns import match_nouns
+from naopipe.annotations.samples import StaObject
+from naopipe.annotations.submissions import ObjectPredictions, Objects
+from naopipe.model.metrics.recall import accuracies, mean_top5_recall, rank, tail_rows
+from naopipe.model.metrics.sta import MATCH_IOU, TTC_SECONDS, overlaps_of
+from naopipe.model.metrics.submissions import score_objects
 from naopipe.model.naogat.network import Prediction, frame_extent
-from naopipe.model.naogat.targets import Labels, Targets
-from naopipe.model.training.task import Metrics
+from naopipe.model.training.actions import Actions, join_predictions
+from naopipe.model.training.task import Metrics, Result
 from naopipe.pipeline.extraction.dataset import Clip, ClipDataset
 
-_HEADS = ("verb", "noun", "action")
+
+class Habits(NamedTuple):
+    """The commonest answers in training, which the detector-only baseline gives."""
+
+    noun: int
+    verb: int
+    ttc_seconds: float
+
+    @classmethod
+    def of(cls, objects: Sequence[StaObject]) -> "Habits":
+        """The time is the one that the most objects would accept."""
+        if not objects:
+            return cls(0, 0, 0)
+        noun, verb = (Counter(each[field] for each in objects).most_common(1)[0][0] for field in (1, 2))
+        times = np.sort(np.nan_to_num([each.ttc_seconds for each in objects]))
+        accepted = times.searchsorted(times + TTC_SECONDS, "right") - times.searchsorted(times - TTC_SECONDS)
+        return cls(int(noun), int(verb), float(times[accepted.argmax()]))  # type: ignore[arg-type]
 
 
-def score_split(dataset: ClipDataset, labels: Labels, outputs: Iterable[tuple[Clip, Targets, Prediction]]) -> Metrics:
+def best_objects(prediction: Prediction) -> tuple[Tensor, ...]:
+    """Each query's box as fractions of the frame, noun, verb, time to contact and score."""
+    scores, nouns = prediction.nouns.float().softmax(-1)[..., :-1].max(-1)
+    return prediction.boxes_xyxy.clamp(0, 1), nouns, prediction.verbs.argmax(-1), prediction.ttc_seconds, scores
+
+
+def score_split(
+    dataset: ClipDataset, labels: LabelSet, actions: Actions, habits: Habits, outputs: Iterable[tuple[Clip, Prediction]]
+) -> Result:
     """An action without a clip is a miss in every recall, and its box, if it has one, in every precision."""
-    batches = [_condense(*output) for output in outputs]
+    table, heads, columns = dataset.manifest.table, [], []
+    for clip, output in outputs:
+        heads.append((output.clip_verbs.float(), output.clip_nouns.float(), *actions.best(output.clip_actions)))
+        detected = (clip.boxes_xyxy[:, -1] / frame_extent(clip)[:, None], clip.classes[:, -1], clip.scores[:, -1])
+        columns.append((*best_objects(output), *detected))
+    boxes, nouns, verbs, ttc, scores, seen_boxes, seen_classes, seen_scores = (
+        torch.cat(column).cpu().numpy() for column in zip(*columns, strict=True)
+    )
+    # Boxes are given at the size that was annotated, whatever the size of the copy that was read.
+    sizes = {
+        each.id: table.video_sizes.get(each.video_id) or dataset.frame_size(each.video_id) for each in dataset.samples
+    }
+    extents = np.tile(np.array(list(sizes.values()))[:, None, ::-1], 2)
+    found = ObjectPredictions(list(sizes), Objects(boxes * extents, nouns, verbs, ttc), scores)
+    predictions = join_predictions(dataset.samples, heads)
+    if dataset.samples[0].verb is None:
+        return Result({}, predictions, found)
+
     samples = [*dataset.samples, *dataset.left_out]
-
-    def joined(name: str, for_the_left_out: float = 0) -> NDArray[Any]:
-        rows = np.concatenate([batch[name] for batch in batches])
-        missed = np.full((len(dataset.left_out), *rows.shape[1:]), for_the_left_out, rows.dtype)
-        return np.concatenate((rows, missed))
-
-    targets = labels.targets(samples, actions={})
-    truth = Objects(*map(_array, (targets.boxes_xyxy, targets.nouns, targets.verbs, targets.ttc_seconds)))
+    truth = {sample.id: labels.objects(sample, sizes.get(sample.id)) for sample in samples}
+    rankings = rank(samples, predictions)
     metrics: Metrics = {
         "actions": len(samples),
         "left_out": dict(Counter(map(str, dataset.left_out.values()))),
-        "boxes": int((truth.nouns >= 0).sum()),
-        "recall": mean_top5_recall(samples, {head: joined(head) for head in _HEADS}, dataset.manifest.table.subsets),
+        "boxes": sum(map(len, truth.values())),
+        "recall": mean_top5_recall(samples, rankings, table.subsets),
+        "accuracy": accuracies(rankings, table.many_shot),
     }
     if metrics["boxes"]:
-        predicted = Objects(joined("boxes"), joined("nouns", -1), joined("verbs"), joined("ttc"))
-        precisions = average_precisions(truth, predicted, joined("scores"))
-        has_ttc = np.isfinite(truth.ttc_seconds).any()
-        metrics["sta"] = {name: value for name, value in precisions.items() if has_ttc or "ttc" not in name}
-        among_inputs = overlaps_of(joined("detections", -1), truth.boxes_xyxy).max(1) > MATCH_IOU
-        metrics["target_among_detections"] = float(100 * among_inputs[truth.nouns >= 0].mean())
-    return metrics
+        tails = tail_rows(samples, table.subsets)["action"]
+        if tails.any():  # section 4.4
+            in_view = [
+                sample for sample, is_tail in zip(samples, tails, strict=True) if truth[sample.id] or not is_tail
+            ]
+            metrics["recall_in_view"] = mean_top5_recall(in_view, rank(in_view, predictions), table.subsets)["overall"]
+        top_nouns = np.where(seen_scores > 0, _detected_nouns(dataset, seen_classes, habits.noun), -1)[:, :1]
+        guesses = (np.full(top_nouns.shape, habit) for habit in habits[1:])
+        baseline = ObjectPredictions(
+            found.ids, Objects((seen_boxes * extents)[:, :1], top_nouns, *guesses), seen_scores[:, :1]
+        )
+        metrics |= {"sta": _precisions(truth, found), "detector_baseline": _precisions(truth, baseline)}
+        metrics |= _detector_misses(
+            Objects.of([truth[uid] for uid in found.ids]), seen_boxes * extents, found, metrics["boxes"]
+        )
+    return Result(metrics, predictions, found)
 
 
-def _condense(clip: Clip, targets: Targets, prediction: Prediction) -> dict[str, NDArray[Any]]:
-    scores, nouns = prediction.nouns.float().softmax(-1)[..., :-1].max(-1)
-    logits = (prediction.clip_verbs, prediction.clip_nouns, prediction.clip_actions)
-    hits = {
-        head: in_top5(_array(each), _array(getattr(targets, head))) for head, each in zip(_HEADS, logits, strict=True)
+def _precisions(truth: dict[str, tuple[StaObject, ...]], found: ObjectPredictions) -> Metrics:
+    """Without the criteria that need a time to contact, if there is none."""
+    has_ttc = any(np.isfinite(each.ttc_seconds) for objects in truth.values() for each in objects)
+
+    def known(figures: Metrics) -> Metrics:
+        return {
+            name: known(value) if isinstance(value, dict) else value
+            for name, value in figures.items()
+            if has_ttc or "ttc" not in name
+        }
+
+    return known(score_objects(truth, found))
+
+
+def _detector_misses(truth: Objects, detected_xyxy: NDArray[Any], found: ObjectPredictions, total: int) -> Metrics:
+    """How many targets no input detection covers, and how many of them the model's best box finds and names."""
+    present = truth.nouns >= 0
+    covered = present & (overlaps_of(detected_xyxy, truth.boxes_xyxy).max(1) > MATCH_IOU)
+    best = np.arange(len(found.scores))[:, None], found.scores.argmax(1)[:, None]
+    right = (overlaps_of(found.objects.boxes_xyxy[best], truth.boxes_xyxy)[:, 0] > MATCH_IOU) & (
+        found.objects.nouns[best] == truth.nouns
+    )
+    return {
+        "target_among_detections": float(100 * covered.sum() / total),
+        "missed_by_detector": {
+            "boxes": int((present & ~covered).sum()),
+            "found": int((right & present & ~covered).sum()),
+        },
     }
-    objects = {
-        "boxes": prediction.boxes_xyxy.clamp(0, 1) * frame_extent(clip)[:, None],
-        "nouns": nouns,
-        "verbs": prediction.verbs.argmax(-1),
-        "ttc": prediction.ttc_seconds,
-        "scores": scores,
-        "detections": clip.boxes_xyxy[:, -1],
-    }
-    return hits | {name: _array(tensor) for name, tensor in objects.items()}
 
 
-def _array(tensor: Tensor) -> NDArray[Any]:
-    return (tensor.float() if tensor.is_floating_point() else tensor).cpu().numpy()
+def _detected_nouns(dataset: ClipDataset, classes: NDArray[Any], commonest: int) -> NDArray[Any]:
+    """By name, or by number for Ego4D's own detector. Any other class is taken for the commonest noun."""
+    table, names = dataset.manifest.table, dataset.detector_classes.get("class_names")
+    numbered = list(range(len(table.vocabulary.nouns))) if table.has_objects else []
+    nouns = np.array([*(match_nouns(names, table.vocabulary) if names else numbered), -1])
+    mapped = nouns[classes.clip(max=len(nouns) - 1)]
+    return np.where(mapped >= 0, mapped, commonest)

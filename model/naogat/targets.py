@@ -1,21 +1,17 @@
-"""What NAOGAT is trained towards: each sample's action, and its next active object where curation found one."""
+"""What NAOGAT is trained towards: each sample's action, and its next active objects where there are any."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from naopipe.annotations import nao
 from naopipe.annotations.errors import InputError
-from naopipe.annotations.nao import NaoLabel
-from naopipe.annotations.samples import Reason, Sample
+from naopipe.annotations.labels import Label, LabelSet
+from naopipe.annotations.samples import Reason, Sample, StaObject
+from naopipe.annotations.submissions import Objects
+from naopipe.model.training.actions import Actions
 from naopipe.pipeline.extraction.dataset import Clip, ClipDataset
-
-Actions = Mapping[tuple[int | None, int | None], int]
-"""Class numbers by verb and noun."""
-_SAME_FRAME_SECONDS = 1e-3
 
 
 class Targets(NamedTuple):
@@ -33,85 +29,65 @@ class Targets(NamedTuple):
     ttc_seconds: Tensor
     """B x M; NaN where there is nothing to learn."""
 
-
-class Labels:
-    """The rows of label files, checked against the samples and frames that they are used with."""
-
-    def __init__(self, paths: Sequence[Path]) -> None:
-        self._paths = paths
-        self._infos = {path: nao.read_info(path) for path in paths}
-        self._rows: dict[str, tuple[Path, NaoLabel]] = {}
-        for path in paths:
-            for sample_id, label in nao.read_csv(path).items():
-                if self._rows.setdefault(sample_id, (path, label))[1] != label:
-                    raise InputError(f"{self._rows[sample_id][0]} and {path} differ on {sample_id}. Give one of them.")
-
-    @property
-    def gap_seconds(self) -> float | None:
-        """That of the first file, if curation recorded it."""
-        return next((info.get("gap_seconds") for info in self._infos.values()), None)
-
-    def check(self, clips: ClipDataset, *, optional: bool) -> None:
-        """A sample without a row has no box. Unless its labels are optional, a split must have some rows."""
-        labelled = [sample for sample in clips.samples if sample.id in self._rows]
-        if not labelled and not optional:
-            first, files = clips.samples[0], ", ".join(map(str, self._paths))
-            raise InputError(f"{files}: no row is of the {first.split} split, such as {first.id}. Check --labels.")
-        for sample in labelled:
-            path, label = self._rows[sample.id]
-            if problem := _find_mismatch(sample, label, self._infos[path], clips):
-                raise InputError(f"{path}: {sample.id} {problem}.")
-
-    def box(self, sample: Sample) -> tuple[float, ...] | None:
-        return self._rows[sample.id][1].box_xyxy if sample.id in self._rows else None
-
-    def targets(self, samples: Sequence[Sample], actions: Actions) -> Targets:
-        boxes = [self.box(sample) for sample in samples]
-        has_box = torch.tensor([[box is not None] for box in boxes])
-        verb, noun = torch.tensor([(sample.verb, sample.noun) for sample in samples]).T
-        return Targets(
-            verb,
-            noun,
-            torch.tensor([actions.get((sample.verb, sample.noun), -1) for sample in samples]),
-            torch.tensor([[box or (0.0, 0.0, 0.0, 0.0)] for box in boxes]),
-            noun[:, None].where(has_box, -1),
-            verb[:, None].where(has_box, -1),
-            # EK-100 observes every action up to the same gap, so its time to contact is a constant.
-            torch.full(has_box.shape, torch.nan),
-        )
-
-    def check_frames(self, samples: Sequence[Sample], clips: Clip) -> None:
-        """A box belongs to one frame, which must be the last that the model sees."""
-        for sample, seconds in zip(samples, clips.frame_seconds[:, -1].tolist(), strict=True):
-            path, label = self._rows.get(sample.id, (None, None))
-            if label and label.box_xyxy and abs((label.frame_seconds or 0) - seconds) > _SAME_FRAME_SECONDS:
-                raise InputError(
-                    f"{path}: {sample.id} has its box on the frame at {label.frame_seconds} s, and its clip ends at "
-                    f"{seconds:.3f} s. Curate and extract with the same --gap and videos."
-                )
+    @classmethod
+    def of(
+        cls, samples: Sequence[Sample], objects: Sequence[Sequence[StaObject]], actions: Actions, room: int
+    ) -> "Targets":
+        padding = [StaObject((0, 0, 0, 0), -1, -1, torch.nan)] * room
+        boxes, nouns, verbs, ttc = map(torch.tensor, Objects.of([[*each, *padding][:room] for each in objects]))
+        verb, noun, action = actions.classes(samples).T
+        return cls(verb, noun, action, boxes.float(), nouns, verbs, ttc.float())
 
 
-def _find_mismatch(sample: Sample, label: NaoLabel, info: dict[str, Any], clips: ClipDataset) -> str | None:
-    """`info` is what curation recorded beside the file, if anything."""
-    (height, width), gap = clips.frame_size(sample.video_id), clips.manifest.gap_seconds
-    video = info.get("video_metadata", {}).get(sample.video_id, {})
-    curated = video.get("frame_width", width), video.get("frame_height", height)
-    x1, y1, x2, y2 = label.box_xyxy or (0, 0, 0, 0)
-    if (label.video_id, label.verb, label.noun) != (sample.video_id, sample.verb, sample.noun):
+def check_labels(labels: LabelSet, clips: ClipDataset) -> None:
+    """Refuse labels that were made for other annotations, videos or gaps than these clips."""
+    for sample in clips.samples:
+        if (label := labels.labels.get(sample.id)) and (problem := _find_mismatch(sample, label, clips)):
+            raise InputError(f"{label.path}: {sample.id} {problem}.")
+
+
+def check_frames(labels: LabelSet, samples: Sequence[Sample], clips: Clip) -> None:
+    """A box belongs to one frame, which must be the last that the model sees. Ego4D's uids name theirs."""
+    for sample, seconds in zip(samples, clips.frame_seconds[:, -1].tolist(), strict=True):
+        label = labels.labels.get(sample.id)
+        if not label or not label.objects or label.frame_seconds is None or sample.objects:
+            continue
+        if abs(label.frame_seconds - seconds) > label.slack_seconds:
+            raise InputError(
+                f"{label.path}: {sample.id} has its box on the frame at {label.frame_seconds:g} s, and its clip ends "
+                f"at {seconds:.3f} s. Make the labels and the features with the same --gap and videos."
+            )
+
+
+def _find_mismatch(sample: Sample, label: Label, clips: ClipDataset) -> str | None:
+    table, gap = clips.manifest.table, clips.manifest.gap_seconds
+    size = clips.frame_size(sample.video_id)
+    height, width = label.frame_size or table.video_sizes.get(sample.video_id, size)
+    videos = (sample.video_id, table.clip_origins.get(sample.video_id, ("",))[0], "")
+    if label.video_id.upper() not in map(str.upper, videos):
         return (
-            f"has verb {label.verb} and noun {label.noun} in {label.video_id}, but the features have {sample.verb} "
-            f"and {sample.noun} in {sample.video_id}. Run curation and extraction on the same annotations"
+            f"is in {label.video_id}, but the features have it in {sample.video_id}. Use the same annotations for both"
         )
-    if info.get("gap_seconds", gap) != gap:
-        return f"was curated with a gap of {info['gap_seconds']:g} s and extracted with {gap:g} s. Use the same --gap"
-    if label.reason in (Reason.VIDEO_MISSING, Reason.VIDEO_PENDING):
+    if label.row and not table.has_objects and (label.row.verb, label.row.noun) != (sample.verb, sample.noun):
+        return (
+            f"has verb {label.row.verb} and noun {label.row.noun}, but the features have {sample.verb} and "
+            f"{sample.noun}. Run curation and extraction on the same annotations"
+        )
+    if label.gap_seconds not in (None, gap):
+        return f"was curated with a gap of {label.gap_seconds:g} s and extracted with {gap:g} s. Use the same --gap"
+    if label.row and label.row.reason in (Reason.VIDEO_MISSING, Reason.VIDEO_PENDING):
         return (
             f"was curated without {sample.video_id}, which has been extracted since. Run `naopipe curate-ek100` again"
         )
-    if curated != (width, height):
+    if abs(width * size[0] / (height * size[1]) - 1) > 0.02:
         return (
-            f"was curated at {curated[0]}x{curated[1]} and extracted at {width}x{height}. Use the same videos for both"
+            f"was curated at {width}x{height} and extracted at {size[1]}x{size[0]}. Use videos of the same proportions"
         )
-    if x1 >= width or y1 >= height or x2 > 1.5 * width or y2 > 1.5 * height:
-        return f"has the box {label.box_xyxy}, outside its {width}x{height} video. Write boxes in that video's pixels"
+    for (x1, y1, x2, y2), noun, verb, _ in label.objects:
+        if noun >= len(table.vocabulary.nouns) or verb >= len(table.vocabulary.verbs):
+            return f"has verb {verb} and noun {noun}, which {table.dataset} does not have. Use its ids"
+        if x1 >= width or y1 >= height or x2 > 1.5 * width or y2 > 1.5 * height or max(x2, y2) <= 1:
+            return (
+                f"has the box {x1, y1, x2, y2}, outside its {width}x{height} video or under a pixel. Write its pixels"
+            )
     return None

@@ -1,20 +1,23 @@
 """NAOGAT on a store's clips and labels, as the trainer sees it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from naopipe.annotations.errors import InputError
-from naopipe.annotations.samples import Sample
+from naopipe.annotations.labels import LabelSet, curated_files
+from naopipe.annotations.samples import TRAIN, VALIDATION, Sample, StaObject
 from naopipe.model.naogat.losses import naogat_losses
 from naopipe.model.naogat.network import Dimensions, Naogat, Prediction
-from naopipe.model.naogat.scoring import score_split
-from naopipe.model.naogat.targets import Labels, Targets
+from naopipe.model.naogat.scoring import Habits, score_split
+from naopipe.model.naogat.targets import Targets, check_frames, check_labels
 from naopipe.model.settings import NaogatSettings
+from naopipe.model.training.actions import Actions
 from naopipe.model.training.batches import Columns
-from naopipe.model.training.task import TRAIN, VALIDATION, Metrics
+from naopipe.model.training.task import Metrics, Outputs, Result
 from naopipe.pipeline.digests import value_digest
 from naopipe.pipeline.extraction.catalogue import open_extraction
 from naopipe.pipeline.extraction.dataset import Clip, ClipDataset
@@ -25,62 +28,128 @@ class NaogatTask:
     name = "naogat"
 
     def __init__(
-        self, store: Path, settings: NaogatSettings, features: str | None = None, labels: Sequence[Path] = ()
+        self,
+        store: Path,
+        settings: NaogatSettings,
+        features: str | None = None,
+        labels: Sequence[Path] = (),
+        *,
+        trained: dict[str, Any] | None = None,
+        split: str = VALIDATION,
     ) -> None:
-        curated = {split: Store(store).label_file("ek100", split) for split in (TRAIN, VALIDATION)}
-        self._settings, self._labels = settings, Labels(labels or [path for path in curated.values() if path.is_file()])
-        self._manifest = open_extraction(Store(store), features, self._labels.gap_seconds)
-        splits = [TRAIN, VALIDATION] if VALIDATION in self._manifest.splits else [TRAIN]
-        self._datasets = {split: ClipDataset(store, split, self._manifest.name) for split in splits}
-        self.samples: dict[str, Sequence[Sample]] = {
-            split: data.samples for split, data in self._datasets.items() if data.samples
-        }
-        if TRAIN not in self.samples:
-            raise InputError(f"{store} has no stored clip of the train split. `naopipe status` says why.")
+        """With the identity of a `trained` run, the task is to score that on one `split`."""
+        self._settings = settings
+        self._labels = LabelSet(labels or curated_files(store))
+        manifest = open_extraction(Store(store), features, self._labels.gap_seconds)
+        self.table = manifest.table
+        if not labels and not self.table.dataset.startswith("ek100"):
+            self._labels = LabelSet([])
+        self._labels.of(self.table)
+        splits = [split] if trained else [TRAIN, VALIDATION] if VALIDATION in manifest.splits else [TRAIN]
+        datasets = {split: ClipDataset(store, split, manifest.name) for split in splits}
+        if not datasets[splits[0]].samples:
+            raise InputError(f"{store} has no stored clip of the {splits[0]} split. `naopipe status` says why.")
+        self._datasets = {split: dataset for split, dataset in datasets.items() if dataset.samples}
+        for split, dataset in self._datasets.items():
+            if not trained and not self.table.has_objects:
+                self._require_labels(split, bool(labels), store)
+            check_labels(self._labels, dataset)
 
-        actions = sorted({(sample.verb, sample.noun) for sample in self._manifest.table.split(TRAIN)})
-        self._actions = {pair: number for number, pair in enumerate(actions)}
-        for split in self.samples:
-            if not labels and not curated[split].is_file():
-                raise InputError(f"{curated[split]} does not exist. Run `naopipe curate-ek100`, or give --labels.")
-            self._labels.check(self._datasets[split], optional=bool(labels) and split != TRAIN)
-        vocabulary, steps = self._manifest.table.vocabulary, len(self._datasets[TRAIN][0].maps)
-        self._dimensions = Dimensions(steps, len(vocabulary.verbs), len(vocabulary.nouns), len(actions))
-        self.identity: dict[str, Any] = {
-            "naogat": settings.model_dump(),
-            "features": self._manifest.products,
-            "clips": value_digest(
-                [[data.digest for data in self._datasets.values()], vars(self._manifest.table.subsets)]
-            ),
-            "boxes": value_digest([list(map(self._labels.box, samples)) for samples in self.samples.values()]),
-            "dimensions": self._dimensions._asdict(),
-            "actions": actions,
+        self._views = 0 if trained else self._datasets[TRAIN].view_count
+        self.samples: dict[str, Sequence[Sample]] = {split: each.samples for split, each in self._datasets.items()}
+        self._objects = {sample.id: self._targets_of(sample) for samples in self.samples.values() for sample in samples}
+        self._room = max(1, *map(len, self._objects.values()))
+        self._habits = Habits.of([each for sample in self.table.split(TRAIN) for each in self._labels.objects(sample)])
+        self._actions = Actions(trained["actions"]) if trained else Actions.of(self.table.split(TRAIN))
+        vocabulary, example = self.table.vocabulary, self._datasets[splits[0]][0]
+        sizes = (len(vocabulary.verbs), len(vocabulary.nouns), len(self._actions))
+        self._dimensions = Dimensions(len(example.maps), *sizes, example.maps.shape[-1], example.last_map.shape[-1])
+        self.origin = {
+            "store": str(store.resolve()),
+            "features": [manifest.name],
+            "labels": [str(path.resolve()) for path in labels],
         }
+        self.identity: dict[str, Any] = {
+            "naogat": settings.identity(),
+            "features": manifest.products,
+            "clips": value_digest([[each.digest for each in datasets.values()], vars(self.table.subsets)]),
+            "boxes": value_digest(
+                [[self._describe_objects(each) for each in samples] for samples in self.samples.values()]
+            ),
+            "dimensions": dict(zip(Dimensions._fields[:4], self._dimensions, strict=False)),
+            "actions": self._actions.pairs,
+        }
+
+    def describe(self, split: str) -> str:
+        samples = self.samples[split]
+        views = f", each with {self._views} views" if self._views and split == TRAIN else ""
+        return (
+            f"{len(samples)} {split} clips, {sum(bool(self._objects[each.id]) for each in samples)} with a box{views}"
+        )
 
     def build_model(self) -> nn.Module:
         return Naogat(self._settings, self._dimensions)
 
     def read(self, samples: Sequence[Sample]) -> Columns:
         clips = self._datasets[samples[0].split].read(samples)
-        self._labels.check_frames(samples, clips)
-        return (*clips, *self._labels.targets(samples, self._actions))
+        check_frames(self._labels, samples, clips)
+        return (*clips, *Targets.of(samples, [self._objects[each.id] for each in samples], self._actions, self._room))
+
+    @property
+    def rows_per_sample(self) -> int:
+        return 1 + self._views
+
+    def read_training(self, samples: Sequence[Sample]) -> Columns:
+        """The plain clips, and then each of their views."""
+        plain = self.read(samples)
+        rows, (_, targets) = [plain], _unpack(plain)
+        for clips, crops in self._datasets[TRAIN].read_views(samples) if self._views else ():
+            size = _unpack(plain)[0].frame_size.flip(1).repeat(1, 2)[:, None]
+            inside = targets.boxes_xyxy.clamp(min=0).minimum(size)
+            is_cut = (inside[..., :2] < crops[:, None, :2] - 1) | (inside[..., 2:] > crops[:, None, 2:] + 1)
+            if (cut := (is_cut.any(2) & (targets.nouns >= 0)).any(1)).any():
+                raise InputError(
+                    f"A view of {samples[int(cut.int().argmax())].id} cuts off its target, so it was made for other "
+                    "labels. Run `naopipe extract-features --views N` again, with the same --labels as here."
+                )
+            rows.append((*clips, *targets._replace(boxes_xyxy=targets.boxes_xyxy - crops[:, None, :2].repeat(1, 1, 2))))
+        return [torch.cat(column) for column in zip(*rows, strict=True)] if self._views else plain
 
     def forward(self, model: nn.Module, batch: Columns) -> tuple[dict[str, Tensor], Prediction]:
         clip, targets = _unpack(batch)
         prediction = model(clip)
         return naogat_losses(prediction, clip, targets, self._settings), prediction
 
-    def score(self, split: str, outputs: Iterable[tuple[Columns, Prediction]]) -> Metrics:
-        return score_split(
-            self._datasets[split], self._labels, ((*_unpack(batch), output) for batch, output in outputs)
-        )
+    def score(self, split: str, outputs: Outputs) -> Result:
+        clips = ((_unpack(batch)[0], output) for batch, output in outputs(split))
+        return score_split(self._datasets[split], self._labels, self._actions, self._habits, clips)
 
     def merit(self, metrics: Metrics) -> float:
-        return float(metrics["recall"]["overall"]["action"])
+        """What the data set's challenge ranks by."""
+        by_objects = metrics.get("sta", {}).get("map_box_noun_verb_ttc")
+        return float(metrics["recall"]["overall"]["action"] if by_objects is None else by_objects)
 
-    def describe(self, split: str) -> str:
-        samples = self.samples[split]
-        return f"{len(samples)} {split} clips, {sum(bool(self._labels.box(sample)) for sample in samples)} with a box"
+    def _require_labels(self, split: str, given: bool, store: Path) -> None:
+        """A sample without a row has no box, and a user's own labels need not cover validation."""
+        if split in self._labels.splits or (given and split != TRAIN):
+            return
+        if given:
+            first, files = self._datasets[split].samples[0], ", ".join(map(str, self._labels.paths))
+            raise InputError(f"{files}: no row is of the {split} split, such as {first.id}. Check --labels.")
+        raise InputError(f"{store} has no boxes of the {split} split. Run `naopipe curate-ek100`, or give --labels.")
+
+    def _targets_of(self, sample: Sample) -> tuple[StaObject, ...]:
+        label = self._labels.labels.get(sample.id)
+        score = label.row.score if label and label.row else None
+        if sample.split == TRAIN and score is not None and score < self._settings.min_label_score:
+            return ()
+        return self._labels.objects(sample, self._datasets[sample.split].frame_size(sample.video_id))
+
+    def _describe_objects(self, sample: Sample) -> object:
+        """A curated box alone, as its action is the sample's."""
+        objects = self._objects[sample.id]
+        is_curated = len(objects) == 1 and objects[0][1:3] == (sample.noun, sample.verb) and not sample.objects
+        return objects[0].box_xyxy if is_curated else objects or None
 
 
 def _unpack(batch: Columns) -> tuple[Clip, Targets]:

@@ -25,9 +25,9 @@ _STREAMED_WINDOW_BYTES = 4 * 2**30
 _DEVICE_SHARE, _HOST_SHARE = 0.75, 0.5
 
 
-def memory_for_batches(device: torch.device) -> int:
+def memory_for_batches(device: torch.device, processes: int = 1) -> int:
     """The bytes that data may take: on the GPU or in the host, whichever has more to spare."""
-    return max(_device_bytes(device), _host_bytes())
+    return max(_device_bytes(device), _host_bytes() // processes)
 
 
 class Batches:
@@ -38,24 +38,29 @@ class Batches:
         device: torch.device,
         memory_bytes: int,
     ) -> None:
-        """`read` takes neighbouring samples of one video. Which rows meet in a batch depends on `memory_bytes`."""
-        self._read, self._device, self.count = read, device, len(samples)
+        """`read` takes neighbouring samples of one video, and gives the same number of rows for each.
+
+        Which rows meet in a batch depends on `memory_bytes`.
+        """
+        self._read, self._device = read, device
         videos = (list(group) for _, group in itertools.groupby(samples, key=lambda sample: sample.video_id))
         self._blocks = [
             video[start : start + _BLOCK_ROWS] for video in videos for start in range(0, len(video), _BLOCK_ROWS)
         ]
         self._example = read(samples[:1])
-        row_bytes = sum(column.nbytes for column in self._example)
+        self._rows_per_sample = len(self._example[0])
+        self.count = self._rows_per_sample * len(samples)
+        sample_bytes = sum(column.nbytes for column in self._example)
         self.resident_bytes = 0
         self._resident: Columns | None = None
-        if row_bytes * len(samples) <= memory_bytes:
-            self.resident_bytes = row_bytes * len(samples)
+        if sample_bytes * len(samples) <= memory_bytes:
+            self.resident_bytes = sample_bytes * len(samples)
             self._home = device if self.resident_bytes <= _device_bytes(device) else torch.device("cpu")
             self._resident = self._load(self._blocks)
         else:
             # Three windows are alive as one takes over from another and a third begins to load.
             window_bytes = min(memory_bytes // 3, _STREAMED_WINDOW_BYTES)
-            self._home, self._window_blocks = torch.device("cpu"), max(1, window_bytes // (row_bytes * _BLOCK_ROWS))
+            self._home, self._window_blocks = torch.device("cpu"), max(1, window_bytes // (sample_bytes * _BLOCK_ROWS))
 
     def __call__(self, batch_size: int, shuffle: np.random.Generator | None = None) -> Iterator[Columns]:
         """Every row once, on the device; in the order of the samples unless `shuffle` is given."""
@@ -93,12 +98,12 @@ class Batches:
             yield coming.result()
 
     def _load(self, blocks: Sequence[Sequence[Sample]]) -> Columns:
-        *starts, rows = itertools.accumulate(map(len, blocks), initial=0)
+        *starts, rows = itertools.accumulate((self._rows_per_sample * len(block) for block in blocks), initial=0)
         window = [column.new_empty((rows, *column.shape[1:]), device=self._home) for column in self._example]
 
         def fill(start: int, block: Sequence[Sample]) -> None:
             for column, part in zip(window, self._read(block), strict=True):
-                column[start : start + len(block)] = part
+                column[start : start + len(part)] = part
 
         with ThreadPoolExecutor(_READERS) as readers:
             list(readers.map(fill, starts, blocks))

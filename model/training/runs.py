@@ -65,9 +65,29 @@ class Run:
             raise InputError(f"{self.last} has format {version}; this release reads {FORMAT_VERSION}. Upgrade naopipe.")
         return RunState(**fields)
 
-    def save(self, state: RunState, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
+    def require_state(self) -> RunState:
+        if state := self.read_state():
+            return state
+        raise InputError(f"{self.path} holds no trained run. Give the folder that `naopipe train` printed.")
+
+    def read_origin(self) -> dict[str, Any]:
+        """The store and the label files that it was last trained from, if the checkpoint says."""
+        with safe_open(self.last, "np") as file:
+            return dict(json.loads(file.metadata().get("origin", "{}")))
+
+    def load_best(self, model: nn.Module) -> nn.Module:
+        try:
+            model.load_state_dict(load_file(self.best))
+        except (SafetensorError, RuntimeError) as error:
+            raise InputError(f"{self.best} is damaged, or of other classes: {str(error)[:200]}. Train again.") from None
+        return model
+
+    def save(self, state: RunState, origin: dict[str, Any], model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
         """`last` alone says how far the run has come, so it is written after `best`."""
-        metadata = {"naopipe": json.dumps(vars(state) | {"format_version": FORMAT_VERSION})}
+        metadata = {
+            "naopipe": json.dumps(vars(state) | {"format_version": FORMAT_VERSION}),
+            "origin": json.dumps(origin),
+        }
         weights = model.state_dict()
         if state.best_epoch == len(state.history):
             _save(self.best, weights, metadata)

@@ -7,41 +7,59 @@ step and not on how many epochs are planned. So a run that is killed, or extende
 import contextlib
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from filelock import FileLock, Timeout
 from rich.progress import MofNCompleteColumn
-from torch import nn
+from torch import Tensor, nn
 
 from naopipe.annotations.errors import InputError
+from naopipe.annotations.samples import TRAIN, VALIDATION, Sample
 from naopipe.model.settings import TrainingSettings
 from naopipe.model.training.batches import Batches, Columns, memory_for_batches
 from naopipe.model.training.logs import log_epoch
 from naopipe.model.training.runs import Epoch, Run, RunState
-from naopipe.model.training.task import TRAIN, VALIDATION, Metrics, Task
+from naopipe.model.training.task import Metrics, Task
+from naopipe.model.training.team import Team
 from naopipe.pipeline.digests import value_digest
 from naopipe.pipeline.hardware import Hardware
 from naopipe.pipeline.progress import console, progress_bar
 
 _MAX_WARM_UP_STEPS = 500
 _SGD_MOMENTUM = 0.9
+_SAMPLES_THAT_REPAY_COMPILING = 5000
 
 
 class Trainer:
     def __init__(
-        self, task: Task, settings: TrainingSettings, hardware: Hardware, runs: Path, run: Path | None = None
+        self,
+        task: Task,
+        settings: TrainingSettings,
+        hardware: Hardware,
+        runs: Path,
+        run: Path | None = None,
+        *,
+        team: Team | None = None,
+        compile: bool | Literal["auto"] = False,
     ) -> None:
         """Without a `run` folder, the settings and the data name one in `runs`, so that the same call continues."""
-        self.task, self.settings, self._hardware = task, settings, hardware
-        identity = task.identity | {"training": settings.model_dump(exclude={"epochs", "memory_gib"})}
+        self.task, self.settings, self.team, self._hardware = task, settings, team or Team(), hardware
+        if settings.batch_size % self.team.size:
+            raise InputError(
+                f"{self.team.size} processes cannot share a batch_size of {settings.batch_size}. Choose a multiple."
+            )
+        identity = task.identity | {"training": settings.identity()}
         self._identity = json.loads(json.dumps(identity))  # as it comes back from a checkpoint
         self.run = Run(run or runs / f"{task.name}-{value_digest(identity)[:8]}")
         self.state = self._read_state()
         self.batches: dict[str, Batches] = {}
+        # By the data's size alone, so that a run that is resumed or extended decides as it did before.
+        is_long = hardware.device.type == "cuda" and len(task.samples[TRAIN]) >= _SAMPLES_THAT_REPAY_COMPILING
+        self._compiles = is_long if compile == "auto" else compile
 
     @property
     def remaining_epochs(self) -> int:
@@ -49,26 +67,28 @@ class Trainer:
 
     def prepare(self) -> None:
         """Read the data. That finds damaged clips and labels that do not fit, before anything is written."""
-        for split, samples in self.task.samples.items():
+        own = self.task.samples if self.team.leads else {}
+        for split, samples in (own | {TRAIN: self.team.share(self.task.samples[TRAIN])}).items():
             if split not in self.batches:
-                spare = self.state.memory_bytes - sum(each.resident_bytes for each in self.batches.values())
-                with console.status(f"Reading {len(samples)} {split} clips"):
-                    self.batches[split] = Batches(samples, self.task.read, self._hardware.device, spare)
+                self.batches[split] = self._load(samples, self.task.read_training if split == TRAIN else self.task.read)
 
     def fit(self) -> RunState:
         if self.remaining_epochs:
+            self.team.meet(self._hardware.device)
             self.prepare()
             with self._alone():
-                self.state = self._read_state()  # another process may have gone on meanwhile
+                self.state = self.team.agree(self._read_state())  # another process may have gone on meanwhile
                 model, optimizer = self.start()
+                shared = self.team.wrap(model)
                 while self.remaining_epochs:
-                    losses = self.train_epoch(model, optimizer)
-                    loss, metrics = self.evaluate(model, self.state.split)
+                    losses = self.train_epoch(shared, optimizer)
+                    loss, metrics = self.team.agree(self.evaluate(model) if self.team.leads else (0.0, {}))
                     self._record(Epoch(epoch=len(self.state.history) + 1, losses=losses, loss=loss, metrics=metrics))
-                    log_epoch(self.run, self.state, self.settings.epochs)
-                    self.run.save(self.state, model, optimizer)
-                    self.run.write_metrics(self.state)
-        else:
+                    if self.team.leads:
+                        log_epoch(self.run, self.state, self.settings.epochs)
+                        self.run.save(self.state, self.task.origin, model, optimizer)
+                        self.run.write_metrics(self.state)
+        elif self.team.leads:
             self.run.write_metrics(self.state)  # a kill may have come between the checkpoint and this file
         return self.state
 
@@ -79,35 +99,40 @@ class Trainer:
         optimizer = self._build_optimizer(model)
         if self.state.history:
             self.run.restore(model, optimizer)
+        if self._compiles:
+            _compile_layers(model)
         return model, optimizer
 
-    @torch.no_grad()
-    def evaluate(self, model: nn.Module, split: str) -> tuple[float, Metrics]:
-        """The mean loss and the metrics."""
+    def evaluate(self, model: nn.Module) -> tuple[float, Metrics]:
+        """The mean loss and the metrics, on the split that the run scores."""
         model.eval()
-        totals = []
+        totals: list[Tensor] = []
 
-        def outputs() -> Iterator[tuple[Columns, Any]]:
-            for batch in self.batches[split](self.settings.batch_size):
-                with self._hardware.autocast():
-                    losses, output = self.task.forward(model, batch)
-                totals.append(torch.stack(list(losses.values())).sum() * len(batch[0]))
+        def outputs(split: str) -> Iterator[tuple[Columns, Any]]:
+            is_plain = split != TRAIN or (self.team.size == 1 and self.task.rows_per_sample == 1)
+            batches = self.batches[split] if is_plain else self._load(self.task.samples[split], self.task.read)
+            totals.clear()  # the scored split comes last
+            for batch, loss, output in run_model(self.task, model, self._hardware, batches(self.settings.batch_size)):
+                totals.append(loss * len(batch[0]) / batches.count)
                 yield batch, output
 
-        metrics = self.task.score(split, outputs())
-        return torch.stack(totals).sum().item() / self.batches[split].count, metrics
+        with torch.compiler.set_stance("force_eager") if self._compiles else contextlib.nullcontext():
+            metrics = self.task.score(self.state.split, outputs).metrics
+        return torch.stack(totals).sum().item(), metrics
 
     def train_epoch(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> dict[str, float]:
         """The mean of each term of the loss, and their total."""
         settings, batches, epoch = self.settings, self.batches[TRAIN], len(self.state.history) + 1
-        random = np.random.default_rng([settings.seed, epoch])
+        random = np.random.default_rng([settings.seed, epoch, self.team.rank])
         model.train()
-        steps, terms = math.ceil(batches.count / settings.batch_size), []
+        batch_size, terms = settings.batch_size // self.team.size, []
+        steps = math.ceil(batches.count / batch_size)
         with (
             _reproducible(self._hardware.device, int(random.integers(2**63))),
             progress_bar(MofNCompleteColumn()) as progress,
         ):
-            for batch in progress.track(batches(settings.batch_size, random), steps, description=f"Epoch {epoch}"):
+            shuffled = batches(batch_size, random)
+            for batch in progress.track(shuffled, steps, description=f"Epoch {epoch}") if self.team.leads else shuffled:
                 self.state.step += 1
                 for group in optimizer.param_groups:
                     group["lr"] = learning_rate(settings, self.state.step, steps)
@@ -120,8 +145,13 @@ class Trainer:
                     nn.utils.clip_grad_norm_(model.parameters(), settings.max_gradient_norm)
                 optimizer.step()
                 terms.append(stacked.detach())  # left on the device, which is never waited for
-        means = torch.stack(terms).mean(0).tolist()
+        means = self.team.average(torch.stack(terms).mean(0)).tolist()
         return dict(zip(losses, means, strict=True)) | {"total": sum(means)}
+
+    def _load(self, samples: Sequence[Sample], read: Callable[[Sequence[Sample]], Columns]) -> Batches:
+        spare = self.state.memory_bytes - sum(each.resident_bytes for each in self.batches.values())
+        with console.status(f"Reading {len(samples)} {samples[0].split} samples"):
+            return Batches(samples, read, self._hardware.device, spare)
 
     def _record(self, epoch: Epoch) -> None:
         if not math.isfinite(epoch["losses"]["total"] + epoch["loss"]):
@@ -140,7 +170,7 @@ class Trainer:
         state = self.run.read_state()
         if state is None:
             gib = self.settings.memory_gib
-            memory_bytes = int(gib * 2**30) if gib else memory_for_batches(self._hardware.device)
+            memory_bytes = int(gib * 2**30) if gib else memory_for_batches(self._hardware.device, self.team.local_size)
             return RunState(self._identity, memory_bytes, VALIDATION if VALIDATION in self.task.samples else TRAIN, [])
         if differing := list(_differences(state.identity, self._identity)):
             raise InputError(f"{self.run.path} was trained with other {', '.join(differing)}. Choose another --run.")
@@ -149,7 +179,7 @@ class Trainer:
     @contextlib.contextmanager
     def _alone(self) -> Iterator[None]:
         try:
-            with FileLock(self.run.path / ".lock", blocking=False):
+            with FileLock(self.run.path / ".lock", blocking=False) if self.team.leads else contextlib.nullcontext():
                 yield
         except Timeout:
             raise InputError(
@@ -157,15 +187,35 @@ class Trainer:
             ) from None
 
 
+def run_model(
+    task: Task, model: nn.Module, hardware: Hardware, batches: Iterable[Columns]
+) -> Iterator[tuple[Columns, Tensor, Any]]:
+    """Each batch with its loss and the model's output, without gradients."""
+    for batch in batches:
+        with torch.no_grad(), hardware.autocast():
+            losses, output = task.forward(model, batch)
+        yield batch, torch.stack(list(losses.values())).sum(), output
+
+
 def learning_rate(settings: TrainingSettings, step: int, steps_per_epoch: int) -> float:
-    """A linear warm-up over the first epoch, at most 500 steps, and an exponential decay."""
+    """A linear warm-up over the first epoch, at most 500 steps, and an exponential or a stepped decay."""
     warmth = min(1, step / min(steps_per_epoch, _MAX_WARM_UP_STEPS))
     decay: float = 0.5 ** (step / settings.half_life_steps) if settings.half_life_steps else 1
+    if settings.tenth_after_epochs:
+        decay /= 10 ** ((step - 1) // (steps_per_epoch * settings.tenth_after_epochs))
     return settings.learning_rate * warmth * decay
 
 
+def _compile_layers(model: nn.Module) -> None:
+    """Layer by layer, since equal layers then share one compilation. One that fails to compile runs as it is."""
+    torch._dynamo.config.suppress_errors, torch._dynamo.config.recompile_limit = True, 64
+    for module in model.modules():
+        if getattr(module, "compiles_alone", False):
+            module.compile(dynamic=False)
+
+
 def _differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
-    for name, value in new.items():
+    for name, value in (dict.fromkeys(old) | new).items():
         if isinstance(value, dict) and isinstance(old.get(name), dict):
             yield from (f"{name}.{inner}" for inner in _differences(old[name], value))
         elif old.get(name) != value:

@@ -1,6 +1,7 @@
 """What the extraction of clips and of sliding windows share: a backbone, and a detector unless it is `none`."""
 
 import math
+import re
 from abc import abstractmethod
 from functools import cached_property
 from pathlib import Path
@@ -71,6 +72,14 @@ class BaseExtraction(Job):
         elif not hasattr(self, "encoder"):
             self.encoder = self.build_encoder()
 
+    def describe_backbone(self) -> dict[str, Any]:
+        """For the entries, so that `predict` can find the weights again."""
+        return {"backbone": _anchored(self.settings.backbone)}
+
+    def describe_detector(self) -> dict[str, Any]:
+        classes = {"class_count": self.detector.class_count, "class_names": self.detector.class_names}
+        return {"detector": _anchored(self._detector_spec)} | classes
+
     @cached_property
     def backbone(self) -> BackboneSource:
         source = find_backbone(self.settings.backbone, self.settings.input_side, download=not self.request.dry_run)
@@ -80,3 +89,12 @@ class BaseExtraction(Job):
     @cached_property
     def detector_source(self) -> DetectorSource:
         return self.find_detector(self._detector_spec)
+
+
+def _anchored(spec: str) -> str:
+    """With each local file in it named from the root. A URL stays as it is, less any credentials."""
+    if "://" in spec:
+        return re.sub(r"(?<=://)[^/]*@|\?.*", "", spec)
+    return re.sub(
+        r"[^:,@]++(?!:)", lambda part: str(path.resolve()) if (path := Path(part[0])).exists() else part[0], spec
+    )

@@ -1,9 +1,9 @@
 """Choosing among a store's sets of features."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from naopipe.annotations.errors import InputError
-from naopipe.pipeline.extraction.shapes import FEATURES
+from naopipe.pipeline.extraction.shapes import FEATURES, VIEWS
 from naopipe.pipeline.store.manifests import Manifest
 from naopipe.pipeline.store.root import Store
 
@@ -16,7 +16,7 @@ def open_extraction(
     Of several, those that hold no video or have another gap are passed over.
     """
     store.require()
-    names = [each for each in Manifest.names(store) if not each.startswith("curate")]
+    names = _feature_jobs(store)
     everything = [Manifest.load(store, each) for each in ([name] if name and name in names else names)]
     offered = [each for each in everything if any(kind in each.products for kind in kinds)]
     if not offered:
@@ -31,3 +31,19 @@ def open_extraction(
         choices = "".join(f"\n  {each.name}: {each.description}" for each in fitting or offered)
         raise InputError(f"{store.path} holds {problem}. Choose one with --features:{choices}")
     return fitting[0]
+
+
+def find_extraction(store: Store, products: Mapping[str, str], split: str) -> Manifest:
+    """The one that has these products, whatever its views, and if there is a choice, this split."""
+    wanted = {name for kind, name in products.items() if kind != VIEWS}
+    manifests = (Manifest.load(store, name) for name in _feature_jobs(store))
+    fitting = [each for each in manifests if wanted == {name for kind, name in each.products.items() if kind != VIEWS}]
+    if not fitting:
+        raise InputError(
+            f"{store.path} does not hold the run's features, {' and '.join(sorted(wanted))}. Check --store."
+        )
+    return max(fitting, key=lambda each: (split in each.splits, each.products == products))
+
+
+def _feature_jobs(store: Store) -> list[str]:
+    return [name for name in Manifest.names(store) if not name.startswith("curate")]

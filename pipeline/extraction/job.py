@@ -70,33 +70,31 @@ class Extraction(BaseExtraction):
         return Encoder(self.backbone, backbone, stride, self.engine.batch_size)
 
     def compute_rows(self, work: Work) -> dict[str, Any]:
-        clips, feeds, made_with = plan_clips(work.index, work.cutoff_seconds, self.clip), [], {}
+        clips, feeds, made_with = plan_clips(work.index, work.cutoff_seconds, self.clip), [], self.describe_backbone()
         if writer := work.writers.get(FEATURES):
             writer.append({"frame_seconds": clips.frame_seconds, "padded": clips.padded})
             feeds.append(self.encoder.feed(clips.frame_indices, writer.append))
         if DETECTIONS in work.writers:
-            feeds.append(self._detection_feed(work, step_ends(clips.frame_indices, self.settings.temporal_stride)))
-            made_with = {"class_count": self.detector.class_count, "class_names": self.detector.class_names}
+            feed, last_step_only = self._detection_feed(
+                work, step_ends(clips.frame_indices, self.settings.temporal_stride)
+            )
+            feeds.append(feed)
+            made_with |= self.describe_detector() | {"last_step_only": last_step_only}
         if VIEWS in work.writers:
             feeds.append(self._view_feed(work, clips))
         self.engine.feed(work.index, feeds, work.stopwatch)
         return made_with
 
-    def _detection_feed(self, work: Work, frame_indices: NDArray[np.intp]) -> "Feed":
+    def _detection_feed(self, work: Work, frame_indices: NDArray[np.intp]) -> tuple["Feed", bool]:
         writer, frame_seconds = work.writers[DETECTIONS], work.index.frame_seconds[frame_indices]
         writer.append({"frame_seconds": frame_seconds})
         detector = self.detector.for_video(self.video_facts(work))
         # Ego4D's file lists the annotated frames alone. Which earlier steps it has would betray the time to contact.
         is_sparse = self.table.has_objects and not detector.has_seen(frame_seconds)
-
-        def write(row: dict[str, NDArray[Any]]) -> None:
-            if is_sparse:
-                row["boxes_xyxy"][:, :-1], row["scores"][:, :-1], row["classes"][:, :-1] = 0, 0, -1
-            writer.append(row)
-
+        mask, models = keep_last_step if is_sparse else dict, (detector, self.settings.detections_per_step)
         return self.engine.frame_feed(
-            _top_detections, (detector, self.settings.detections_per_step), frame_indices, write
-        )
+            top_detections, models, frame_indices, lambda row: writer.append(mask(row))
+        ), is_sparse
 
     def _view_feed(self, work: Work, clips: Clips) -> "Feed":
         height, width = work.index.size
@@ -128,5 +126,10 @@ class Extraction(BaseExtraction):
         return LabelSet(paths).of(self.table)
 
 
-def _top_detections(detector: "Detector", count: int, frames: "Frames") -> dict[str, "Tensor"]:
+def top_detections(detector: "Detector", count: int, frames: "Frames") -> dict[str, "Tensor"]:
     return detector.detect(frames).top(count).as_columns()
+
+
+def keep_last_step(row: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    row["boxes_xyxy"][:, :-1], row["scores"][:, :-1], row["classes"][:, :-1] = 0, 0, -1
+    return row

@@ -82,7 +82,7 @@ class WindowExtraction(BaseExtraction):
 
     def compute_rows(self, work: Work) -> dict[str, Any]:
         clips = plan_clips(work.index, self._ends(work.cutoff_seconds, work.index.duration_seconds), self.clip)
-        feeds, made_with = [], {}
+        feeds, made_with = [], self.describe_backbone()
         if writer := work.writers.get(WINDOWS):
             writer.append({"frame_seconds": clips.frame_seconds, "padded": clips.padded})
             feeds.append(self.encoder.feed(clips.frame_indices, writer.append))
@@ -91,7 +91,7 @@ class WindowExtraction(BaseExtraction):
             detector = self.detector.for_video(self.video_facts(work))
             models = (detector, self.settings.detections_per_step, self.detector.class_count)
             feeds.append(self.engine.frame_feed(_detect_and_sum, models, clips.frame_indices[:, -1], writer.append))
-            made_with = {"class_count": self.detector.class_count, "class_names": self.detector.class_names}
+            made_with |= self.describe_detector()
         self.engine.feed(work.index, feeds, work.stopwatch)
         return made_with
 

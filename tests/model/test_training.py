@@ -96,7 +96,7 @@ def test_labels_that_do_not_fit_the_features_are_refused_before_a_run_is_made(ex
     ("info", "message"),
     [
         ({"gap_seconds": 2}, "curated with a gap of 2 s"),
-        ({"video_metadata": {"P01_01": {"frame_width": 96, "frame_height": 80}}}, "curated at 96x80"),
+        ({"video_metadata": {"P01_01": {"frame_width": 96, "frame_height": 96}}}, "curated at 96x96"),
     ],
 )
 def test_labels_that_were_curated_in_another_way_are_refused(extracted, tmp_path, info, message):

@@ -1,0 +1,83 @@
+"""Whether NAOGAT learns what the paper says, and what each part adds: `python -m benchmarks.learning`.
+
+Generated scenes go through the real store and real ImageNet weights: Swin-T, inflated, and ResNet-50. Every variant is
+trained for the same epochs, and its last epoch is scored on scenes that it has not seen. The command can be stopped
+and repeated, and continues.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.footage import SCRATCH
+from benchmarks.scenes import generate
+from naopipe.model.catalogue import build_trainer
+from naopipe.pipeline.extraction.job import Extraction
+from naopipe.pipeline.job import Request
+from naopipe.pipeline.presets import Config
+
+SWIN, RESNET = "hf:timm/swin_tiny_patch4_window7_224.ms_in1k", "hf:timm/resnet50.a1_in1k"
+VARIANTS = {
+    "full": (SWIN, {}),
+    "per-clip heads": (SWIN, {"motion": "per_clip"}),
+    "no motion dynamics": (SWIN, {"motion_dynamics": False}),
+    "nor object decoder": (SWIN, {"motion_dynamics": False, "object_guidance": False}),
+    "ResNet-50": (RESNET, {}),
+}
+NETWORK = {"width": 64, "heads": 4, "layers": 2, "feedforward": 128, "dropout": 0, "queries": 6}
+TRAINING = {"batch_size": 16, "learning_rate": 2e-3, "half_life_steps": 500}
+COLUMNS = ("ap_box", "ap_box_noun", "ap_box_verb", "ap_box_ttc", "ap_box_noun_verb_ttc")
+
+
+def extract(folder: Path, backbone: str, **settings: dict) -> str:
+    """Returns the features' name."""
+    models = {"backbone": backbone, "detector": f"precomputed:{folder / 'detections'}", "detections_per_step": 5}
+    config = Config(
+        "small", overrides={"clip": {"frames": 8}, "extraction": models | settings.pop("extraction", {})} | settings
+    )
+    summary = Extraction(
+        Request(folder / "videos", folder / "annotations", folder / "store", config, dataset="ego4d-sta")
+    ).run()
+    assert not summary.failed, summary.failed
+    return summary.name
+
+
+def train(folder: Path, features: str, network: dict, **training: object) -> dict:
+    """The last epoch's metrics, so that the held-out scenes choose nothing."""
+    config = Config("small", overrides={"naogat": NETWORK | network, "training": TRAINING | training})
+    return build_trainer("naogat", folder / "store", config, features=features).fit().history[-1]["metrics"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scenes", type=int, default=1600, help="of which a quarter is held out")
+    parser.add_argument("--epochs", type=int, default=20)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=VARIANTS)
+    arguments = parser.parse_args()
+    folder = SCRATCH / f"scenes-{arguments.scenes}"
+    if not (folder / "detections" / "object_detections.json").exists():
+        generate(folder, {"train": 12, "val": 4}, arguments.scenes // 16)
+
+    print(
+        f"{'Top-5 AP, mean ± sd over seeds':<32}",
+        *(f"{name.removeprefix('ap_'):>18}" for name in COLUMNS),
+        "  missed objects found",
+    )
+    for name in arguments.variants:
+        backbone, network = VARIANTS[name]
+        features = extract(folder, backbone)
+        runs = [train(folder, features, network, epochs=arguments.epochs, seed=seed) for seed in range(arguments.seeds)]
+        figures = np.array([[run["sta"][column] for column in COLUMNS] for run in runs])
+        cells = (
+            f"{mean:11.1f} ± {sd:4.1f}"
+            for mean, sd in zip(figures.mean(0), figures.std(0, ddof=len(runs) > 1), strict=True)
+        )
+        found = "/".join(str(run["missed_by_detector"]["found"]) for run in runs)
+        print(f"{name:<32}", *cells, f"  {found} of {runs[0]['missed_by_detector']['boxes']}", flush=True)
+    print(f"{'detector alone':<32}", *(f"{runs[0]['detector_baseline'][column]:18.1f}" for column in COLUMNS))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""CA-EAA, on TempAgg."""

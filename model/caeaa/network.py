@@ -1,0 +1,72 @@
+"""CA-EAA (Zhang et al., section 3.3): a recogniser and two anticipators for each modality, and their three losses."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from naopipe.model.caeaa.tempagg import TempAgg
+from naopipe.model.settings import CaEaaSettings
+
+
+class Logits(NamedTuple):
+    """One modality's. Each tensor is B x 4 blocks x classes, and the tuples are of verb, noun and action."""
+
+    visual: tuple[Tensor, ...]
+    semantic: tuple[Tensor, ...]
+    past: Tensor
+
+
+class CaEaa(nn.Module):
+    """The modalities share nothing. They meet only when their scores are fused."""
+
+    def __init__(self, settings: CaEaaSettings, widths: Sequence[int], classes: Sequence[int]) -> None:
+        """`classes` counts the verbs, nouns and actions."""
+        super().__init__()
+        self.branches = nn.ModuleList(_Branch(settings, width, classes) for width in widths)
+
+    def forward(self, modalities: Sequence[Tensor]) -> list[Logits]:
+        return [branch(snippets.float()) for branch, snippets in zip(self.branches, modalities, strict=True)]
+
+
+class _Branch(nn.Module):
+    def __init__(self, settings: CaEaaSettings, width: int, classes: Sequence[int]) -> None:
+        super().__init__()
+        self.visual, self.recogniser = TempAgg(width, classes, settings), TempAgg(width, classes[-1:], settings)
+        self.embedding = nn.Parameter(torch.randn(classes[-1], settings.embedding))
+        self.semantic = TempAgg(settings.embedding, classes, settings)
+
+    def forward(self, snippets: Tensor) -> Logits:
+        (past,) = self.recogniser(snippets)
+        # The recognised action stands in every snippet. The true past label is a target, and never an input.
+        meaning = (chances(past) @ self.embedding).float()[:, None].expand(-1, snippets.shape[1], -1)
+        return Logits(self.visual(snippets), self.semantic(meaning), past)
+
+
+def chances(logits: Tensor) -> Tensor:
+    """From the blocks' mean. It ranks as TempAgg's sum does, whose softmax would be far too sure of itself."""
+    return logits.mean(1).softmax(-1)
+
+
+def caeaa_losses(outputs: Sequence[Logits], future: Tensor, past: Tensor, settings: CaEaaSettings) -> dict[str, Tensor]:
+    """Eq. 7, summed over the modalities. `future` is B x (verb, noun, action); a class of -1 teaches nothing."""
+
+    def anticipation(heads: Sequence[Tensor]) -> list[Tensor]:
+        return [_cross_entropy(logits, classes) for logits, classes in zip(heads, future.T, strict=True)]
+
+    terms = {
+        "visual": [loss for each in outputs for loss in anticipation(each.visual)],
+        "semantic": [loss for each in outputs for loss in anticipation(each.semantic)],
+    }
+    if settings.recognition_loss:
+        terms["recognition"] = [_cross_entropy(each.past, past) for each in outputs]
+    return {name: torch.stack(losses).sum() for name, losses in terms.items()}
+
+
+def _cross_entropy(logits: Tensor, classes: Tensor) -> Tensor:
+    """The sum over the blocks, and the mean over the samples that have a class."""
+    repeated = classes.repeat_interleave(logits.shape[1])
+    total = functional.cross_entropy(logits.flatten(0, 1), repeated, ignore_index=-1, reduction="sum")
+    return total / (classes >= 0).sum().clamp(min=1)

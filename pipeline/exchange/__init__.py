@@ -1,0 +1,1 @@
+"""Features and boxes in other programs' formats."""

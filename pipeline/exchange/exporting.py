@@ -1,0 +1,36 @@
+"""Writing a store's features or boxes for other programs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from naopipe.annotations.coco import write_coco
+from naopipe.annotations.errors import InputError
+from naopipe.annotations.labels import LabelSet, curated_files
+from naopipe.pipeline.exchange import hdf5
+from naopipe.pipeline.extraction.catalogue import open_extraction
+from naopipe.pipeline.extraction.shapes import FEATURES, WINDOWS
+from naopipe.pipeline.store.manifests import Manifest
+from naopipe.pipeline.store.root import Store
+
+
+def export_features(store: Path, path: Path, features: str | None = None) -> int:
+    """As HDF5. Returns the number of videos."""
+    return hdf5.export_features(open_extraction(Store(store), features, kinds=(FEATURES, WINDOWS)), path)
+
+
+def export_boxes(store: Path, path: Path, splits: Sequence[str] = (), labels: Sequence[Path] = ()) -> int:
+    """In COCO's format: the given labels, else the curated ones, else the data set's own. Counts the frames."""
+    root = Store(store)
+    root.require()
+    label_set = LabelSet(labels or curated_files(store))
+    for name in Manifest.names(root):
+        manifest = Manifest.load(root, name)
+        table = manifest.table
+        samples = [sample for sample in table.samples if not splits or sample.split in splits]
+        if any(map(label_set.of(table).objects, samples)):
+            records = {
+                video: entry.record for video, each in manifest.standings().items() for entry in each.entries.values()
+            }
+            sizes = {video: (record.height, record.width) for video, record in records.items() if record.height}
+            return write_coco(path, samples, table, label_set, sizes)
+    raise InputError(f"{store} has no boxes{' of that split' if splits else ''}. Run `naopipe curate-ek100` first.")

@@ -1,0 +1,62 @@
+"""A copy of a video with a box and a caption drawn on each frame."""
+
+import bisect
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
+
+from naopipe.annotations.files import replacing
+from naopipe.annotations.samples import TIME_TOLERANCE_SECONDS
+from naopipe.pipeline.video.decoding import Decoding
+from naopipe.pipeline.video.index import VideoIndex
+from naopipe.pipeline.video.writing import write_video
+
+_TICKS_PER_SECOND = 90_000
+
+
+class Caption(NamedTuple):
+    seconds: float
+    """It stays from then until the next."""
+    box_xyxy: Sequence[float]
+    text: str
+
+
+def write_overlay(index: VideoIndex, captions: Sequence[Caption], path: Path) -> None:
+    """H.264 with the original's timing and no sound. `captions` are in time order, and the first is at 0."""
+    height, width = (side - side % 2 for side in index.size)  # as 4:2:0 colour needs
+    unit, starts = max(1, height // 160), [caption.seconds for caption in captions]
+    font = ImageFont.load_default(max(9, height // 24))
+
+    def drawn() -> Iterator[NDArray[np.uint8]]:
+        frames = Decoding().frames(index, np.arange(len(index.frame_seconds)))
+        for seconds, pixels in zip(index.frame_seconds, frames, strict=True):
+            _, box, text = captions[bisect.bisect_right(starts, seconds + TIME_TOLERANCE_SECONDS) - 1]
+            image = Image.fromarray(pixels.numpy()[:height, :width])
+            pen = ImageDraw.Draw(image)
+            pen.rectangle(box, outline="lime", width=unit)
+            *_, text_width, text_height = font.getbbox(text)
+            place = (max(0, min(box[0], width - text_width)), max(0, box[1] - text_height - 2 * unit))
+            pen.text(place, text, "lime", font, stroke_width=unit, stroke_fill="black")
+            yield np.asarray(image)
+
+    ticks = (index.frame_seconds * _TICKS_PER_SECOND).round().astype(int).tolist()
+    with replacing(path) as scratch:
+        options = {
+            "preset": "veryfast",
+            "crf": "20",
+            "x264-params": f"fps={round(len(ticks) / index.duration_seconds) or 1}",
+        }
+        write_video(
+            scratch,
+            drawn(),
+            (height, width),
+            Fraction(_TICKS_PER_SECOND),
+            container_format="mp4",
+            options=options,
+            ticks=ticks,
+        )
