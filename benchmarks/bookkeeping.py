@@ -6,6 +6,7 @@ to one value a row, since none of the timed commands reads them.
 
 import argparse
 import shutil
+from pathlib import Path
 
 import numpy as np
 
@@ -42,15 +43,16 @@ def generated_rows(job: Job) -> dict[str, np.ndarray]:
     }
 
 
-def fill(job: Job) -> None:
+def fill(job: Job, rows: dict[str, dict[str, np.ndarray]]) -> None:
+    """Every video gets the same rows, by kind of product."""
     job.store.create()
-    rows, made_with = generated_rows(job), {"hands": "hand_object", "class_count": 300, "class_names": NOUNS}
+    made_with = {"hands": "hand_object", "class_count": 300, "class_names": NOUNS}
     for kind, product in job.products.items():
         product.create(job.recipes[kind])
         for video_id, cutoffs in job.cutoff_seconds.items():
             sources = {"video": Source.at(job.videos[video_id]).record()}
-            with product.writer(video_id, ACTIONS) as writer:
-                writer.append(rows)
+            with product.writer(video_id, len(cutoffs)) as writer:
+                writer.append(rows[kind])
                 writer.publish(Record(sources, list(cutoffs), cutoffs, 1080, 1920, 36000, 600, made_with))
 
 
@@ -59,19 +61,33 @@ def timed(title: str, *arguments: str) -> None:
     print(f"  {title:<40}{finished.seconds:8.2f} s{finished.peak_gib * 1024:8.0f} MiB", flush=True)
 
 
-def make_store(videos: int) -> None:
+def make_data_set(root: Path, videos: int, actions: int) -> Request:
+    """Annotations, and empty files for the videos."""
     video_ids = [f"P01_{number}" for number in range(videos)]
-    shutil.rmtree(ROOT, ignore_errors=True)
-    (ROOT / "videos").mkdir(parents=True)
+    shutil.rmtree(root, ignore_errors=True)
+    (root / "videos").mkdir(parents=True)
     for video_id in video_ids:
-        (ROOT / "videos" / f"{video_id}.MP4").touch()
-    starts = list(enumerate(action_starts(ACTIONS)))
-    actions = ((f"{video}_{n}", video, start, n % 97, n) for video in video_ids for n, start in starts)
-    write_actions(ROOT / "annotations", "train", actions)
-    write_classes(ROOT / "annotations", NOUNS[:97], NOUNS)
-    (ROOT / "stricter.toml").write_text("[curation]\nnoun_threshold = 0.5")
-    for job in (Curation, Extraction):
-        fill(job(Request(ROOT / "videos", ROOT / "annotations", ROOT / "store", Config("small"))))
+        (root / "videos" / f"{video_id}.MP4").touch()
+    starts = list(enumerate(action_starts(actions)))
+    write_actions(
+        root / "annotations",
+        "train",
+        ((f"{video}_{n}", video, start, n % 97, n) for video in video_ids for n, start in starts),
+    )
+    write_classes(root / "annotations", NOUNS[:97], NOUNS)
+    return Request(
+        root / "videos",
+        root / "annotations",
+        root / "store",
+        Config("small", overrides={"curation": {"method": "paper"}}),
+    )
+
+
+def make_store(videos: int) -> None:
+    request = make_data_set(ROOT, videos, ACTIONS)
+    (ROOT / "stricter.toml").write_text('[curation]\nmethod = "paper"\nnoun_threshold = 0.5')
+    for job in (Curation(request), Extraction(request)):
+        fill(job, dict.fromkeys(job.kinds, generated_rows(job)))
 
 
 def main() -> None:

@@ -184,7 +184,7 @@ class CaEaaTask:
         for manifest in manifests:
             if split not in manifest.splits:
                 raise InputError(
-                    f"{manifest.name} has no split {split!r}. Extract or import it with --annotations and --split {split}."
+                    f"{manifest.name} has no split {split!r}. Make it with --annotations and --split {split}."
                 )
             if manifest.table.split(split) != samples or manifest.gap_seconds != self._gap:
                 raise InputError(f"{manifest.name} and {manifests[0].name} differ in actions or gap. Make both alike.")

@@ -14,6 +14,8 @@ from naopipe.pipeline.detectors.specs import DetectorSource
 from naopipe.pipeline.extraction.job import Extraction
 from naopipe.pipeline.extraction.swin import VideoSwin
 from naopipe.pipeline.hardware import Hardware
+from naopipe.pipeline.job import Request
+from tests.annotations.test_datasets import write_sta
 from tests.kitchen import ACTIONS, VIDEO_IDS, snapshot
 from tests.numbered import Numbered, shown_numbers
 from tests.weights import kinetics_swin
@@ -166,3 +168,18 @@ def test_the_store_is_plain_zarr(kitchen):
     assert root.attrs["naopipe_format_version"] == 1 and entry.attrs["sample_ids"] == ["a", "b"]
     assert np.array_equal(entry["maps"][1], ClipDataset(kitchen.store, "train")[1].maps)
     assert len(entry.attrs["files"]) == 8
+
+
+def test_a_downscaled_ego4d_clip_gives_the_annotated_frame_and_scaled_detections(kitchen):
+    """The clip starts at frame 900 of its video, and has half its size and timestamps in milliseconds."""
+    Numbered(suffix=".mkv").write(kitchen.root / "clips" / "c.mkv")
+    found = {"v_0000950": [{"box": [20, 40, 200, 100], "score": 0.9, "noun_category_id": 1}]}
+    (write_sta(kitchen.root / "sta") / "object_detections.json").write_text(json.dumps(found))
+    config = kitchen.config(extraction={"detector": f"precomputed:{kitchen.root / 'sta'}"})
+    request = Request(kitchen.root / "clips", kitchen.root / "sta", kitchen.store, config, dataset="ego4d-sta")
+    assert Extraction(request).run().stored == ["c"]
+    (clip,) = ClipDataset(kitchen.store, "train")
+    assert shown_numbers(read_frames(kitchen.root / "clips" / "c.mkv", clip.frame_seconds).pixels) == [27, 35, 42, 50]
+    assert clip.boxes_xyxy[-1, 0].tolist() == [10, 20, 100, 50]
+    (kitchen.root / "clips" / "c.mkv").unlink()
+    assert Extraction(request).run().stored == ["c"]
