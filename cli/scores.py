@@ -38,10 +38,10 @@ def _objects(values: Mapping[str, Any]) -> None:
     names = sorted(name for name in values if name.startswith(("map_", "ap_")))
     _percentages("Top-5 AP", {name: {title: each[name] for title, each in columns.items() if each} for name in names})
     if empty := values.get("images_without_predictions"):
-        say(f"{empty} images have no prediction. They are misses, which the official script leaves out.")
+        say(f"{empty} images have no prediction. They are misses; the official script leaves them out.")
     if missed := values.get("missed_by_detector"):
         say(
-            f"{values['target_among_detections']:.1f}% of the {values['boxes']} targets are among the input detections. "
+            f"{values['target_among_detections']:.1f}% of {values['boxes']} targets are among the input detections. "
             f"Of {missed['boxes']} that are not, the model's best box finds {missed['found']}."
         )
 
