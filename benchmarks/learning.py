@@ -25,7 +25,15 @@ VARIANTS = {
     "nor object decoder": (SWIN, {"motion_dynamics": False, "object_guidance": False}),
     "ResNet-50": (RESNET, {}),
 }
-NETWORK = {"width": 64, "heads": 4, "layers": 2, "feedforward": 128, "dropout": 0, "queries": 6}
+NETWORK = {
+    "width": 64,
+    "heads": 4,
+    "layers": 2,
+    "feedforward": 128,
+    "dropout": 0,
+    "queries": 16,
+    "detection_dropout": 0.25,
+}
 TRAINING = {"batch_size": 16, "learning_rate": 2e-3, "half_life_steps": 500}
 COLUMNS = ("ap_box", "ap_box_noun", "ap_box_verb", "ap_box_ttc", "ap_box_noun_verb_ttc")
 
@@ -52,7 +60,7 @@ def train(folder: Path, features: str, network: dict, **training: object) -> dic
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scenes", type=int, default=1600, help="of which a quarter is held out")
-    parser.add_argument("--epochs", type=int, default=20)
+    parser.add_argument("--epochs", type=int, default=12)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=VARIANTS)
     arguments = parser.parse_args()

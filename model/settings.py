@@ -20,6 +20,7 @@ class NaogatSettings(Section):
     motion: Literal["per_query", "per_clip"] = "per_query"
     motion_dynamics: bool = True
     object_guidance: bool = True
+    detection_dropout: float = Field(0, ge=0, lt=1)
     min_label_score: float = Field(0, ge=0, le=1)
 
     l1_weight: Weight = 5.0
@@ -39,7 +40,7 @@ class NaogatSettings(Section):
 
     def identity(self) -> dict[str, Any]:
         """What a checkpoint records. A switch appears there only where it is set."""
-        switches = {"motion_dynamics", "object_guidance", "min_label_score"}
+        switches = {"motion_dynamics", "object_guidance", "detection_dropout", "min_label_score"}
         return self.model_dump(exclude=switches - self.model_dump(exclude_defaults=True).keys())
 
 

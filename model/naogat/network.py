@@ -55,7 +55,7 @@ class Naogat(nn.Module):
     def __init__(self, settings: NaogatSettings, dimensions: Dimensions) -> None:
         super().__init__()
         width, self.per_query = settings.width, settings.motion == "per_query"
-        self.guided = settings.object_guidance
+        self.guided, self.detection_dropout = settings.object_guidance, settings.detection_dropout
         self.encoder = Encoder(settings, dimensions.channels)
         self.nao_decoder = NaoDecoder(settings, dimensions.nouns, dimensions.last_channels)
         self.dynamics = ObjectDynamics(settings, dimensions.steps) if settings.motion_dynamics else None
@@ -68,6 +68,8 @@ class Naogat(nn.Module):
             self.verbs = mlp(2 * width, width, dimensions.verbs)
 
     def forward(self, clip: Clip) -> Prediction:
+        if self.training and self.detection_dropout:  # the learned queries learn only from targets that are missed
+            clip = clip._replace(scores=clip.scores * (torch.rand_like(clip.scores) >= self.detection_dropout))
         boxes = (clip.boxes_xyxy / frame_extent(clip)[:, None, None]).clamp(0, 1)
         detected = clip.scores > 0
         video_memory, last_step = self.encoder(clip.maps, boxes, clip.scores)
