@@ -21,6 +21,7 @@ class NaogatSettings(Section):
     motion_dynamics: bool = True
     object_guidance: bool = True
     detection_dropout: float = Field(0, ge=0, lt=1)
+    position_values: bool = False
     min_label_score: float = Field(0, ge=0, le=1)
 
     l1_weight: Weight = 5.0
@@ -40,7 +41,7 @@ class NaogatSettings(Section):
 
     def identity(self) -> dict[str, Any]:
         """What a checkpoint records. A switch appears there only where it is set."""
-        switches = {"motion_dynamics", "object_guidance", "detection_dropout", "min_label_score"}
+        switches = {"motion_dynamics", "object_guidance", "detection_dropout", "position_values", "min_label_score"}
         return self.model_dump(exclude=switches - self.model_dump(exclude_defaults=True).keys())
 
 

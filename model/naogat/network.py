@@ -109,7 +109,7 @@ class Encoder(nn.Module):
 
     def __init__(self, settings: NaogatSettings, channels: int) -> None:
         super().__init__()
-        self.width = settings.width
+        self.width, self.position_values = settings.width, settings.position_values
         self.project = Projection(channels, self.width)
         self.embed_objects = mlp(5, self.width, self.width)
         self.transformer = Transformer(settings, settings.layers)
@@ -122,7 +122,9 @@ class Encoder(nn.Module):
         positions = sine_positions(places, self.width)
         visible = functional.pad(scores > 0, (_CELLS, 0), value=True)[:, :, None]
         encoded = self.transformer(*(each.flatten(0, 1) for each in (tokens, positions, visible))).view_as(tokens)
-        return encoded[:, :, :_CELLS], Memory(encoded[:, -1], positions[:, -1], visible[:, -1])
+        # In DETR's manner a query cannot read where the thing is that it attends to, and needs many samples to learn it.
+        context = encoded[:, -1] + positions[:, -1] if self.position_values else encoded[:, -1]
+        return encoded[:, :, :_CELLS], Memory(context, positions[:, -1], visible[:, -1])
 
 
 class NaoDecoder(nn.Module):
