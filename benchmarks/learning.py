@@ -33,6 +33,7 @@ NETWORK = {
     "dropout": 0,
     "queries": 16,
     "detection_dropout": 0.25,
+    "position_values": True,
 }
 TRAINING = {"batch_size": 16, "learning_rate": 2e-3, "half_life_steps": 500}
 COLUMNS = ("ap_box", "ap_box_noun", "ap_box_verb", "ap_box_ttc", "ap_box_noun_verb_ttc")

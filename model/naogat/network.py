@@ -122,7 +122,7 @@ class Encoder(nn.Module):
         positions = sine_positions(places, self.width)
         visible = functional.pad(scores > 0, (_CELLS, 0), value=True)[:, :, None]
         encoded = self.transformer(*(each.flatten(0, 1) for each in (tokens, positions, visible))).view_as(tokens)
-        # In DETR's manner a query cannot read where the thing is that it attends to, and needs many samples to learn it.
+        # In DETR's manner a query cannot read where the thing is that it attends to, and is slow to learn that.
         context = encoded[:, -1] + positions[:, -1] if self.position_values else encoded[:, -1]
         return encoded[:, :, :_CELLS], Memory(context, positions[:, -1], visible[:, -1])
 
