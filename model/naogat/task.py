@@ -42,7 +42,8 @@ class NaogatTask:
         self._labels = LabelSet(labels or curated_files(store))
         manifest = open_extraction(Store(store), features, self._labels.gap_seconds)
         self.table = manifest.table
-        if not labels and not self.table.dataset.startswith("ek100"):
+        is_curated = self.table.dataset == "ek100"
+        if not labels and not is_curated:
             self._labels = LabelSet([])
         self._labels.of(self.table)
         splits = [split] if trained else [TRAIN, VALIDATION] if VALIDATION in manifest.splits else [TRAIN]
@@ -51,7 +52,7 @@ class NaogatTask:
             raise InputError(f"{store} has no stored clip of the {splits[0]} split. `naopipe status` says why.")
         self._datasets = {split: dataset for split, dataset in datasets.items() if dataset.samples}
         for split, dataset in self._datasets.items():
-            if not trained and not self.table.has_objects:
+            if not trained and (is_curated or (labels and not (self.table.has_objects and self._labels.splits))):
                 self._require_labels(split, bool(labels), store)
             check_labels(self._labels, dataset)
 

@@ -1,5 +1,6 @@
 """Taking features into a store, whichever of the three kinds of file they are in."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -44,4 +45,7 @@ def import_features(
             return import_rows(rows, root, name or source.stem, table, chosen, gap)
         if annotations or name or rate:
             raise InputError(f"{source} is naopipe's own, and brings its name, times and labels. Give only --store.")
-        return hdf5.restore_features(source, file, root)
+        try:
+            return hdf5.restore_features(source, file, root)
+        except (KeyError, TypeError, AttributeError, json.JSONDecodeError) as error:
+            raise InputError(f"{source} is not as `naopipe export` left it: {error!r}. Export it again.") from None

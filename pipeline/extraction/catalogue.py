@@ -13,7 +13,7 @@ def open_extraction(
 ) -> Manifest:
     """The store's extraction or import that has one of these kinds. `name` is its name, or a part that only it has.
 
-    Of several, those that hold no video or have another gap are passed over.
+    Of several, those that hold no video are passed over, and so are EK-100's with another gap than its labels'.
     """
     store.require()
     names = _feature_jobs(store)
@@ -25,7 +25,9 @@ def open_extraction(
     fitting = named = [each for each in offered if (name or "") in each.name]
     if len(named) > 1:
         stored = [each for each in named if any(standing.entries for standing in each.standings().values())]
-        fitting = [each for each in stored if gap_seconds in (None, each.gap_seconds)] or named
+        fitting = [
+            each for each in stored if gap_seconds in (None, each.gap_seconds) or each.table.dataset != "ek100"
+        ] or named
     if len(fitting) != 1:
         problem = f"{len(fitting)} sets of features" + (f" named like {name!r}" if name else "")
         choices = "".join(f"\n  {each.name}: {each.description}" for each in fitting or offered)
