@@ -1,4 +1,4 @@
-"""Batches from the store, by bulk reads: zarr gives only about a thousand single rows a second.
+"""Batches from the store, by bulk reads, which are many times faster than those of single rows.
 
 A split that fits its share of memory is read once and kept. A larger one is streamed: each epoch shuffles
 its blocks, fills a window with them while the last window is in use, and shuffles the rows of that window.
@@ -81,7 +81,7 @@ class Batches:
 
     def _gather(self, column: Tensor, picks: Tensor) -> Tensor:
         if self._home == self._device:
-            return column[picks]
+            return torch.index_select(column, 0, picks, out=_empty(column, len(picks), self._home))
         pinned = torch.empty((len(picks), *column.shape[1:]), dtype=column.dtype, pin_memory=True)
         return torch.index_select(column, 0, picks, out=pinned).to(self._device, non_blocking=True)
 
@@ -99,7 +99,7 @@ class Batches:
 
     def _load(self, blocks: Sequence[Sequence[Sample]]) -> Columns:
         *starts, rows = itertools.accumulate((self._rows_per_sample * len(block) for block in blocks), initial=0)
-        window = [column.new_empty((rows, *column.shape[1:]), device=self._home) for column in self._example]
+        window = [_empty(column, rows, self._home) for column in self._example]
 
         def fill(start: int, block: Sequence[Sample]) -> None:
             for column, part in zip(window, self._read(block), strict=True):
@@ -108,6 +108,13 @@ class Batches:
         with ThreadPoolExecutor(_READERS) as readers:
             list(readers.map(fill, starts, blocks))
         return window
+
+
+def _empty(like: Tensor, rows: int, device: torch.device) -> Tensor:
+    """NumPy asks for huge pages. With torch's small ones, page faults take longer than the reading does."""
+    if device.type == "cpu":
+        return torch.from_numpy(np.empty((rows, *like.shape[1:]), like.numpy().dtype))
+    return like.new_empty((rows, *like.shape[1:]), device=device)
 
 
 def _device_bytes(device: torch.device) -> int:

@@ -127,6 +127,6 @@ def _store_video(
         for block in rows.blocks:
             if not np.isfinite(block).all():
                 raise InputError("it has values that are not finite. Correct or remove it.")
-            writer.append({"pooled": block})
+            writer.append({"pooled": block.astype(block.dtype.newbyteorder("="), copy=False)})
         covered = [sample_id for sample_id, cutoff in asked.items() if cutoff <= seconds[-1] + _AFTER_END_SECONDS]
         writer.publish(Record({"rows": origin}, covered, asked, 0, 0, 0, float(seconds[-1]), {}))

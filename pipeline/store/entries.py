@@ -18,6 +18,7 @@ from naopipe.annotations.errors import InputError
 from naopipe.annotations.files import flush_to_disk, write_text
 from naopipe.pipeline.digests import file_digest, value_digest
 from naopipe.pipeline.store.records import FileRecord, Record, Source
+from naopipe.pipeline.store.shards import read_rows
 
 Arrays = dict[str, NDArray[Any]]
 GROUP_FILE = "zarr.json"
@@ -62,7 +63,7 @@ class Entry:
             raise DamageError(path, (path / _DAMAGE_FILE).read_text())
         files = attributes.pop("files")
         entry = cls(path, Record(**attributes), files)
-        entry._check_lengths("")
+        entry._check_lengths()
         return entry
 
     @property
@@ -79,19 +80,15 @@ class Entry:
         return self.shape(self.array_names[0])[0] if self.files else 0
 
     def shape(self, name: str) -> tuple[int, ...]:
-        try:
-            return tuple(json.loads((self.path / name / GROUP_FILE).read_bytes())["shape"])
-        except (OSError, ValueError, KeyError) as error:
-            raise DamageError(self.path / name, error) from None
+        return tuple(self._metadata(name)["shape"])
 
     def read(self, name: str, rows: slice = slice(None)) -> NDArray[Any]:
-        """Rows of one array, checked against their chunks' checksums."""
+        """Neighbouring rows of one array, checked against their chunks' checksums."""
+        metadata = self._metadata(name)
         try:
-            values = np.asarray(zarr.open_array(self.path / name, mode="r", zarr_format=3)[rows])
-        except Exception as error:  # zarr's codecs raise many kinds
+            return read_rows(self.path / name, metadata, rows)
+        except (OSError, ValueError, OverflowError) as error:
             raise DamageError(self.path / name, error) from None
-        self._check_lengths(f"{name}/")  # zarr fills in for an absent shard without a word
-        return values
 
     def verify(self) -> None:
         """Read every byte. Damage is noted in the entry, so that the next run makes it again."""
@@ -113,12 +110,21 @@ class Entry:
         attributes = vars(self.record) | {"files": self.files}
         write_group(self.path, attributes | {"sha256": value_digest(attributes)})
 
-    def _check_lengths(self, prefix: str) -> None:
+    def _metadata(self, name: str) -> dict[str, Any]:
+        file = f"{name}/{GROUP_FILE}"
+        if (
+            file not in self.files
+            or not (self.path / file).is_file()
+            or file_digest(self.path / file) != self.files[file]["sha256"]
+        ):
+            raise DamageError(self.path, f"{file} is missing or does not match its checksum")
+        return dict(json.loads((self.path / file).read_bytes()))
+
+    def _check_lengths(self) -> None:
         for name, file in self.files.items():
-            if name.startswith(prefix):
-                path = self.path / name
-                if not path.is_file() or path.stat().st_size != file["bytes"]:
-                    raise DamageError(self.path, f"{name} is missing or has the wrong length")
+            path = self.path / name
+            if not path.is_file() or path.stat().st_size != file["bytes"]:
+                raise DamageError(self.path, f"{name} is missing or has the wrong length")
 
 
 class EntryWriter:
