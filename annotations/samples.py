@@ -25,6 +25,10 @@ class Reason(StrEnum):
     NOUN_UNKNOWN_TO_DETECTOR = "noun_unknown_to_detector"
     NO_HELD_OBJECT = "no_held_object"
     HELD_OBJECT_DIFFERS = "held_object_differs"
+    OBJECT_NOT_FOUND = "object_not_found"
+    OUT_OF_VIEW = "out_of_view"
+    EVIDENCE_DISAGREES = "evidence_disagrees"
+    REJECTED = "rejected"
 
 
 class StaObject(NamedTuple):

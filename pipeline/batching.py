@@ -9,8 +9,9 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from naopipe.pipeline.progress import console
@@ -37,7 +38,8 @@ class Ticket:
     model: Model
     pixels: list[Tensor]
     """The input, until it has run."""
-    seconds: float
+    seconds: ArrayLike
+    """Or whatever other numbers the model needs with the pixels."""
     stopwatch: Stopwatch
     future: Future[Output] = field(default_factory=Future)
 
@@ -66,7 +68,7 @@ class Batcher:
     def batch_size(self, model: Model) -> int:
         return min(model.batch_size, self._limits.get(model.stage, model.batch_size))
 
-    def submit(self, model: Model, pixels: Tensor, seconds: float, stopwatch: Stopwatch) -> Ticket:
+    def submit(self, model: Model, pixels: Tensor, seconds: ArrayLike, stopwatch: Stopwatch) -> Ticket:
         ticket, key = Ticket(model, [pixels], seconds, stopwatch), (model, pixels.shape)
         with self._lock:
             self._filling[key].append(ticket)
@@ -108,7 +110,7 @@ class Batcher:
 def _compute(batch: list[Ticket]) -> None:
     model, start = batch[0].model, time.perf_counter()
     pixels = torch.stack([ticket.pixels[0] for ticket in batch])
-    seconds = torch.tensor([ticket.seconds for ticket in batch], dtype=torch.float64)
+    seconds = torch.from_numpy(np.array([ticket.seconds for ticket in batch], np.float64))
     columns = {name: rows.cpu().numpy() for name, rows in model.function(*model.arguments, pixels, seconds).items()}
     outputs = [{name: rows[row] for name, rows in columns.items()} for row in range(len(batch))]
     share = (time.perf_counter() - start) / len(batch)

@@ -46,6 +46,8 @@ class Feed:
     """Applied to each frame, H x W x 3, before it is held."""
     assemble: Callable[[int, list[Tensor]], Tensor] = lambda _, frames: torch.stack(frames)
     """From an input's number and its frames."""
+    notes: NDArray[np.float64] | None = None
+    """A row of numbers for each input, which the model gets in place of its last frame's time."""
 
 
 def share_inputs(frame_indices: NDArray[np.intp]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
@@ -154,7 +156,8 @@ class _Feeder:
             _drop_before(self._frames, indices[0])
             with self._stopwatch.timing("resizing"):
                 whole = feed.assemble(self._submitted, [self._frames[each] for each in indices.tolist()])
-            self._tickets.append(self._batcher.submit(feed.model, whole, self._seconds[frame_index], self._stopwatch))
+            note = self._seconds[frame_index] if feed.notes is None else feed.notes[self._submitted]
+            self._tickets.append(self._batcher.submit(feed.model, whole, note, self._stopwatch))
             self._submitted += 1
             self.collect(leaving=_BATCHES_AHEAD * self._batcher.batch_size(feed.model))
 
