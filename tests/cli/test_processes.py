@@ -24,6 +24,7 @@ from naopipe.pipeline.summary import read_status
 from tests.kitchen import VIDEO_IDS
 
 ROOT = Path(__file__).parents[2]
+PACKED = (".py", ".toml", ".html", ".css", ".js")
 FOLDERS = ("annotations", "pipeline", "model", "flows", "cli")
 NAOPIPE = [sys.executable, "-m", "naopipe.cli"]
 
@@ -53,7 +54,7 @@ def wheel(tmp_path_factory):
 
 
 def test_the_wheel_holds_every_source_file_under_naopipe(wheel):
-    paths = [path for folder in FOLDERS for path in (ROOT / folder).rglob("*") if path.suffix in (".py", ".toml")]
+    paths = [path for folder in FOLDERS for path in (ROOT / folder).rglob("*") if path.suffix in PACKED]
     packed = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
     assert packed == {f"naopipe/{path.relative_to(ROOT)}" for path in paths}
 
