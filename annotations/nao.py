@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -13,18 +13,26 @@ from naopipe.annotations.files import write_text
 from naopipe.annotations.samples import Vocabulary
 from naopipe.annotations.tables import Row, read_rows
 
-_CORNERS = ("x1", "y1", "x2", "y2")
-_REQUIRED = ("narration_id", "video_id", "frame_seconds", "verb_class", "noun_class", *_CORNERS)
+CORNERS = ("x1", "y1", "x2", "y2")
+_REQUIRED = ("narration_id", "video_id", "frame_seconds", "verb_class", "noun_class", *CORNERS)
 COLUMNS = (*_REQUIRED, "score", "source", "reason")
 
 
 class Step(StrEnum):
-    """What found a box: the noun's detector, or one of three ways of finding the object in a hand."""
+    """What found a box."""
 
+    # The paper's method: the noun's detector, or one of three ways of finding the object in a hand.
     NOUN_MATCH = "noun_match"
     HAND_OBJECT = "hand_object"
     OFFICIAL_HAND_OBJECT = "official_hand_object"
     OPEN_VOCABULARY_HAND = "open_vocabulary_hand"
+    # Hindsight.
+    STAYED_IN_PLACE = "stayed_in_place"
+    TRACKED_AND_DETECTED = "tracked_and_detected"
+    TRACKED = "tracked"
+    # Corrections.
+    ACCEPTED = "accepted"
+    REDRAWN = "redrawn"
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +50,11 @@ class NaoLabel:
     source: str = ""
     reason: str = ""
 
+    @property
+    def outcome(self) -> str:
+        """The step that found the box, or the reason why there is none."""
+        return str(self.source or self.reason)
+
 
 class LabelledFrame(NamedTuple):
     """What the JSON twin says of a label's frame beyond the CSV."""
@@ -51,12 +64,16 @@ class LabelledFrame(NamedTuple):
 
 
 def write_csv(path: Path, labels: Sequence[NaoLabel]) -> None:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(COLUMNS)
-    for label in labels:
+    def cells(label: NaoLabel) -> tuple[object, ...]:
         action = (label.sample_id, label.video_id, label.frame_seconds, label.verb, label.noun)
-        writer.writerow((*action, *(label.box_xyxy or [None] * 4), label.score, label.source, label.reason))
+        return (*action, *(label.box_xyxy or [None] * 4), label.score, label.source, label.reason)
+
+    write_rows(path, [COLUMNS, *map(cells, labels)])
+
+
+def write_rows(path: Path, rows: Iterable[Sequence[object]]) -> None:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
     write_text(path, text.getvalue())
 
 
@@ -97,8 +114,21 @@ def write_sta_json(
 def read_info(path: Path) -> dict[str, Any]:
     """What a label file's JSON twin says of how it was made; nothing if there is no twin."""
     try:
-        return dict(json.loads(path.with_suffix(".json").read_bytes())["info"])
-    except (FileNotFoundError, ValueError, LookupError, TypeError):
+        return dict(_read_twin(path)["info"])
+    except (ValueError, LookupError, TypeError):
+        return {}
+
+
+def video_sizes(info: Mapping[str, Any]) -> dict[str, tuple[int, int]]:
+    """The width and height that each video's boxes refer to."""
+    return {name: (each["frame_width"], each["frame_height"]) for name, each in info.get("video_metadata", {}).items()}
+
+
+def read_noun_names(path: Path) -> dict[int, str]:
+    """From a label file's JSON twin; nothing if there is no twin."""
+    try:
+        return {each["id"]: each["name"] for each in _read_twin(path)["noun_categories"]}
+    except (LookupError, TypeError):
         return {}
 
 
@@ -106,7 +136,7 @@ def read_csv(path: Path) -> dict[str, NaoLabel]:
     """A label file's rows by sample id."""
     labels: dict[str, NaoLabel] = {}
     for row in read_rows(path, _REQUIRED):
-        box = _read_box(row)
+        box = read_box(row)
         label = NaoLabel(
             sample_id=row.identifier("narration_id"),
             video_id=row.identifier("video_id").upper(),
@@ -123,10 +153,17 @@ def read_csv(path: Path) -> dict[str, NaoLabel]:
     return labels
 
 
-def _read_box(row: Row) -> tuple[float, ...] | None:
-    if not any(row.text(corner) for corner in _CORNERS):
+def read_box(row: Row) -> tuple[float, ...] | None:
+    if not any(row.text(corner) for corner in CORNERS):
         return None
-    x1, y1, x2, y2 = map(row.number, _CORNERS)
+    x1, y1, x2, y2 = map(row.number, CORNERS)
     if x2 <= x1 or y2 <= y1:
         raise row.error("x2" if x2 <= x1 else "y2", "a box needs x2 > x1 and y2 > y1")
     return x1, y1, x2, y2
+
+
+def _read_twin(path: Path) -> Any:
+    try:
+        return json.loads(path.with_suffix(".json").read_bytes())
+    except (FileNotFoundError, ValueError):
+        return {}

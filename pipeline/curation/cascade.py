@@ -1,7 +1,6 @@
 """The paper's cascade, on cached detections: the noun's own box, else the held object if it can be the noun."""
 
-from dataclasses import dataclass, fields
-from typing import NamedTuple, Self
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +8,8 @@ from numpy.typing import NDArray
 from naopipe.annotations.boxes import iou
 from naopipe.annotations.nao import Step
 from naopipe.annotations.samples import Reason
+from naopipe.pipeline.curation.rows import Box, Rows
 from naopipe.pipeline.curation.settings import CurationSettings
-from naopipe.pipeline.store.entries import Entry
 
 HELD_OBJECTS = 2
 CROP_CLASSES = 3
@@ -18,11 +17,9 @@ _SAME_OBJECT_IOU = 0.5
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """One video's cached rows. Detections and crop classes are best first; a score of 0 is padding."""
+class Evidence(Rows):
+    """Detections and crop classes are best first; a score of 0 is padding."""
 
-    frame_seconds: NDArray[np.float64]
-    frame_index: NDArray[np.intp]
     boxes_xyxy: NDArray[np.float32]
     scores: NDArray[np.float32]
     classes: NDArray[np.int32]
@@ -30,16 +27,6 @@ class Evidence:
     held_scores: NDArray[np.float32]
     crop_classes: NDArray[np.int32]
     crop_scores: NDArray[np.float32]
-
-    @classmethod
-    def read(cls, entry: Entry) -> Self:
-        return cls(*(entry.read(each.name) for each in fields(cls)))
-
-
-class Box(NamedTuple):
-    corners_xyxy: tuple[float, ...]
-    score: float
-    source: str
 
 
 def find_box(
@@ -56,7 +43,7 @@ def find_box(
         matches.any()
         and scores[best] >= settings.rival_share * scores[iou(boxes[best], boxes) > _SAME_OBJECT_IOU].max()
     ):
-        return _box(boxes[best], scores[best], Step.NOUN_MATCH)
+        return Box.rounded(boxes[best], scores[best], Step.NOUN_MATCH)
 
     boxes = evidence.held_boxes_xyxy[row]
     threshold = (
@@ -67,13 +54,9 @@ def find_box(
         return Reason.NO_HELD_OBJECT
     scores = (evidence.crop_scores[row] * is_noun[evidence.crop_classes[row]]).max(1) * held
     if scores.max() > settings.crop_threshold:
-        return _box(boxes[scores.argmax()], scores.max(), hand_method)
+        return Box.rounded(boxes[scores.argmax()], scores.max(), hand_method)
     return Reason.HELD_OBJECT_DIFFERS
 
 
 def _is_usable(boxes: NDArray[np.float32]) -> NDArray[np.bool_]:
     return (boxes[:, 2] - boxes[:, 0] >= 1) & (boxes[:, 3] - boxes[:, 1] >= 1)
-
-
-def _box(corners: NDArray[np.float32], score: float, source: str) -> Box:
-    return Box(tuple(round(corner, 2) for corner in corners.tolist()), round(float(score), 4), source)

@@ -1,21 +1,28 @@
 """Curation's settings."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from naopipe.pipeline.presets import Section
 
 Probability = Annotated[float, Field(ge=0, le=1)]
+HubModel = Annotated[str, Field(pattern="^hf:.")]
+_OF_PAPER = ("noun_threshold", "rival_share", "hand_threshold", "open_vocabulary_hand_threshold", "crop_threshold")
+_OF_HINDSIGHT = ("tracker", "crop_classifier", "hindsight_threshold")
 
 
 class CurationSettings(Section):
     heading = "curation"
-    method: Literal["paper"] = "paper"
+    method: Literal["paper", "hindsight"] = "paper"
     detector: str | None = None
     hands: str | None = None
     fallback_hands: str | None = None
     """For videos without an official hand-object file beside them, unless `hands` is set."""
+    tracker: HubModel = "hf:facebook/sam2.1-hiera-tiny"
+    crop_classifier: HubModel = "hf:google/siglip-base-patch16-224"
+    corrections: str | None = None
+    """A file saved from the report, to add to the store's corrections."""
 
     # The rest applies to cached detections, so a change runs no model.
     noun_threshold: Probability = 0.25
@@ -23,5 +30,12 @@ class CurationSettings(Section):
     hand_threshold: Probability = 0.5
     open_vocabulary_hand_threshold: Probability = 0.1
     crop_threshold: Probability = 0.2
+    hindsight_threshold: Probability = 0.4
     class_file: str | None = None
     class_offset: int | None = None
+
+    @property
+    def in_use(self) -> dict[str, Any]:
+        """Those that have a say in the method's labels."""
+        unused = _OF_HINDSIGHT if self.method == "paper" else _OF_PAPER
+        return self.model_dump(exclude={"corrections", *unused})

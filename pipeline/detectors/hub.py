@@ -1,6 +1,7 @@
 """Detectors from the Hugging Face hub: the DETR family with its own classes, and OWL with any nouns."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -81,13 +82,16 @@ class OpenVocabularyDetector(Detector):
 
     @torch.inference_mode()
     def detect(self, frames: Frames) -> Detections:
-        boxes_xyxy, scores = self._score_patches(frames)
+        return self.choose(*self.score_patches(frames))
+
+    def choose(self, boxes_xyxy: Tensor, scores: Tensor) -> Detections:
         objects = _best_pairs(boxes_xyxy, scores[..., :-1], _CANDIDATES, _NMS_IOU)
         hands = _best_pairs(boxes_xyxy, scores[..., -1:], _HAND_CANDIDATES, _HAND_NMS_IOU).top(2)
         held = match_by_overlap(hands, objects)
         return objects.with_hands(Hands(hands.boxes_xyxy, hands.scores, held))
 
-    def _score_patches(self, frames: Frames) -> tuple[Tensor, Tensor]:
+    @torch.inference_mode()
+    def score_patches(self, frames: Frames) -> tuple[Tensor, Tensor]:
         """Each patch's box, N x P x 4, and its score for each noun and then the hand, N x P x (C + 1)."""
         inputs = self._processor(frames.pixels, return_tensors="pt", input_data_format="channels_first")
         with self._hardware.autocast():
@@ -107,25 +111,48 @@ def _best_pairs(boxes_xyxy: Tensor, scores: Tensor, candidates: int, nms_iou: fl
     return Detections.best_of(chosen, best * nms.survivors(chosen, best > 0, nms_iou, MAX_DETECTIONS, classes), classes)
 
 
-def _load(auto_class: Any, folder: Path, hardware: Hardware) -> tuple[Any, Any]:
+def load_network(
+    model_class: Any, folder: Path, hardware: Hardware, role: str, adjust: Callable[[Any], None] = lambda _: None
+) -> Any:
+    """With every tensor from the folder's safetensors. `adjust` may change the configuration first."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    try:
-        model, report = auto_class.from_pretrained(
-            folder, dtype=torch.float32, use_safetensors=True, trust_remote_code=False, output_loading_info=True
+    with _loading(folder, role):
+        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        if (wanted := getattr(model_class, "config_class", None)) and not isinstance(config, wanted):
+            raise TypeError(f"It is a {config.model_type} model.")
+        adjust(config)
+        model, report = model_class.from_pretrained(
+            folder,
+            config=config,
+            dtype=torch.float32,
+            use_safetensors=True,
+            trust_remote_code=False,
+            output_loading_info=True,
         )
-        processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
-    except Exception as error:  # transformers raises many kinds for a folder that it cannot use
-        raise InputError(
-            f"{folder} does not load as a detector: {str(error).strip().splitlines()[0]} "
-            "hf: takes the DETR family, OWL-ViT and OWLv2."
-        ) from None
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"{folder} lacks {len(missing)} tensors, such as {missing[0]}. Download it again.")
+    return model.to(hardware.device).eval()
+
+
+def _load(auto_class: Any, folder: Path, hardware: Hardware) -> tuple[Any, Any]:
+    role = "detector of the DETR family, OWL-ViT or OWLv2"
+    model = load_network(auto_class, folder, hardware, role)
+    with _loading(folder, role):
+        processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
     for name, module in model.named_children():
         if "bbox" in name:
             _keep_in_float32(module, hardware)
-    return model.to(hardware.device).eval(), processor
+    return model, processor
+
+
+@contextlib.contextmanager
+def _loading(folder: Path, role: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # transformers raises many kinds for a folder that it cannot use
+        finding = str(error).strip().partition("\n")[0]
+        raise InputError(f"{folder} does not load as a {role}: {finding} Choose another model.") from None
 
 
 def _keep_in_float32(head: nn.Module, hardware: Hardware) -> None:
