@@ -1,10 +1,13 @@
 """The commands that make and check labels."""
 
+import json
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Exit, Option
 
+from naopipe.annotations.errors import InputError
 from naopipe.cli import options
 from naopipe.cli.running import run_job
 
@@ -14,6 +17,7 @@ if TYPE_CHECKING:
 
 class Method(StrEnum):
     PAPER = "paper"
+    HINDSIGHT = "hindsight"
 
 
 def curate_ek100(
@@ -27,6 +31,9 @@ def curate_ek100(
         list[str] | None, Option("--detector", help=f"One for objects, one for hands, or both: {options.SPECS}.")
     ] = None,
     class_file: Annotated[str | None, Option(help="The names of a checkpoint's classes.")] = None,
+    corrections: Annotated[
+        str | None, Option(help="A file saved from `naopipe report`. The store keeps it for later runs.")
+    ] = None,
     preset: options.Preset = "default",
     config: options.ConfigFile = None,
     device: options.Device = None,
@@ -42,7 +49,8 @@ def curate_ek100(
 
     overrides: Overrides = {
         "clip": {"gap_seconds": gap},
-        "curation": {"method": method and method.value, "class_file": class_file} | assign_roles(detectors or ()),
+        "curation": {"method": method and method.value, "class_file": class_file, "corrections": corrections}
+        | assign_roles(detectors or ()),
         "compute": {"device": device, "decoder": decoder},
     }
     run_job(
@@ -50,4 +58,61 @@ def curate_ek100(
     )
 
 
-COMMANDS = (curate_ek100,)
+def audit(
+    truth: Annotated[Path, Option(help="VISOR's sparse annotations, or a CSV with narration_id, x1, y1, x2 and y2.")],
+    store: Annotated[Path | None, Option(help="The store whose labels are measured.")] = None,
+    labels: Annotated[list[Path] | None, Option(help="Label files, in place of a store's.")] = None,
+    splits: options.Splits = None,
+    iou: Annotated[float, Option(min=0.01, max=1, help="The overlap from which a box is right.")] = 0.5,
+    within: Annotated[float, Option(min=0, help="Seconds by which a true box's frame may miss the label's.")] = 0.05,
+    as_json: options.Json = False,
+) -> None:
+    """Measure how many boxes are right, by step, score and noun."""
+    from naopipe.cli import review_printing
+    from naopipe.pipeline.review import audit
+    from naopipe.pipeline.review.label_files import LabelFiles
+
+    if bool(store) == bool(labels) or (labels and splits):
+        raise InputError("Give either --store, with --split if you like, or --labels.")
+    files = LabelFiles.of_store(store, splits or ()) if store else LabelFiles.read(labels or ())
+    result = audit.audit(files, truth, min_iou=iou, within_seconds=within)
+    if as_json:
+        print(json.dumps(result))
+    else:
+        review_printing.audit(result)
+
+
+def report(
+    store: Annotated[
+        Path | None, Option(help="The store whose labels are shown, or that the run was trained from.")
+    ] = None,
+    run: Annotated[Path | None, Option(help="A training run, to show in place of the labels.")] = None,
+    videos: Annotated[Path | None, Option(help="The videos, for the frames.")] = None,
+    out: Annotated[Path | None, Option(help="The page's folder.", show_default="report, in the store or run")] = None,
+    splits: Annotated[list[str] | None, Option("--split", help="Repeat for several splits of labels.")] = None,
+    frames: Annotated[int, Option(min=0, help="The most frames to show.")] = 2000,
+    device: options.Device = None,
+) -> None:
+    """Write a page on the labels, where boxes can be corrected, or on a training run. It opens without a server."""
+    from naopipe.cli import review_printing
+
+    if run:
+        from naopipe.model.review import report_run
+
+        split = splits[0] if splits else None
+        if splits and splits[1:]:
+            raise InputError("A run's report is on one split. Give --split once.")
+        result = report_run(
+            run, store=store, videos=videos, out=out, split=split, frames=frames, device=device or "auto"
+        )
+    elif store:
+        from naopipe.pipeline.review.curation import report_curation
+
+        result = report_curation(store, videos=videos, out=out, splits=splits or (), frames=frames)
+    else:
+        raise InputError("Give --store for a report on its labels, or --run for one on a training run.")
+    review_printing.report(result, had_videos=bool(videos))
+    raise Exit(1 if result.pictures.failed else 0)
+
+
+COMMANDS = (curate_ek100, audit, report)

@@ -1,0 +1,175 @@
+"""The page on a training run: its curves, its metrics, each class's recall, and its predictions on frames."""
+
+import base64
+import io
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from naopipe.annotations.errors import InputError
+from naopipe.annotations.labels import LabelSet
+from naopipe.annotations.samples import Sample
+from naopipe.model.catalogue import find_store
+from naopipe.model.evaluation import Evaluation, evaluate_run
+from naopipe.model.metrics.recall import HEADS, Ranking, rank
+from naopipe.model.training.runs import Run, RunState
+from naopipe.pipeline.extraction.catalogue import find_extraction
+from naopipe.pipeline.review.pages import Report, claim_folder, spread, write_page
+from naopipe.pipeline.review.pictures import Moment, save_pictures
+from naopipe.pipeline.store.manifests import Manifest
+
+_TITLES = {"recall": "Mean top-5 recall", "sta": "Top-5 AP", "recall_in_view": "Recall, tail in view"}
+_UNKNOWN_SIZE = (9, 16)  # imported features do not say, and have no boxes that would need it
+
+
+class Table(NamedTuple):
+    title: str
+    columns: list[str]
+    rows: dict[str, list[object]]
+
+
+class ClassRecall(NamedTuple):
+    name: str
+    actions: int
+    recall: float
+    """Top-5, from 0 to 1."""
+
+
+def report_run(
+    run: Path,
+    *,
+    store: Path | None = None,
+    videos: Path | None = None,
+    out: Path | None = None,
+    split: str | None = None,
+    frames: int = 2000,
+    device: str = "auto",
+) -> Report:
+    """Scores the best checkpoint, and writes `out/index.html`, by default in `run/report`."""
+    state, page = Run(run).require_state(), claim_folder(out or run / "report")
+    evaluation = evaluate_run(run, split, store=store, device=device)
+    if not evaluation.result.metrics:
+        raise InputError(f"The {evaluation.split} split has no labels to report on. Choose another --split.")
+    products = state.identity["features"]
+    products = products[0] if isinstance(products, list) else products  # CA-EAA has several, all of one gap
+    manifest = find_extraction(find_store(Run(run), store), products, evaluation.split)
+    rankings, predicted = rank(evaluation.samples, evaluation.result.actions), set(evaluation.result.actions.ids)
+
+    showable = [(row, sample) for row, sample in enumerate(evaluation.samples) if sample.id in predicted]
+    chosen = {
+        (row, sample): Moment(sample.video_id, sample.cutoff_seconds(manifest.gap_seconds), may_be_late=True)
+        for row, sample in spread(showable, frames)
+    }
+    pictures, boxes = save_pictures(chosen.values(), videos, page.parent), _Boxes(Run(run), evaluation, manifest)
+    cards = [
+        {"id": sample.id, "picture": moment.file} | _describe(evaluation, rankings, row, sample) | boxes.of(sample)
+        for (row, sample), moment in chosen.items()
+        if moment in pictures.saved
+    ]
+    write_page(
+        page,
+        "run.html",
+        name=run.resolve().name,
+        state=state,
+        split=evaluation.split,
+        features=manifest.description,
+        curves=_draw_curves(state),
+        tables=list(_tabulate("", evaluation.result.metrics)),
+        recalls={head: _recall_by_class(evaluation, head, rankings[head]) for head in HEADS},
+        showable=len(showable),
+        has_boxes=bool(evaluation.result.objects),
+        data={"cards": cards},
+    )
+    return Report(page, pictures, len(cards), len(showable))
+
+
+class _Boxes:
+    """Each sample's best predicted box and its targets, all at the size that the predictions refer to."""
+
+    def __init__(self, run: Run, evaluation: Evaluation, manifest: Manifest) -> None:
+        self._table, self._found = evaluation.table, evaluation.result.objects
+        self._rows = {sample_id: row for row, sample_id in enumerate(self._found.ids if self._found else ())}
+        self._sizes = {
+            video_id: (entry.record.height, entry.record.width)
+            for video_id, standing in manifest.standings().items()
+            for entry in standing.entries.values()
+            if entry.record.height
+        } | self._table.video_sizes
+        curated = sorted(manifest.store.path.glob(f"annotations/{self._table.dataset.partition('-')[0]}_nao_*.csv"))
+        paths = [Path(path) for path in run.read_origin().get("labels", [])] or curated
+        self._labels = LabelSet(paths if self._found else []).of(self._table)
+
+    def of(self, sample: Sample) -> dict[str, object]:
+        height, width = self._sizes.get(sample.video_id, _UNKNOWN_SIZE)
+        if not self._found:
+            return {"size": (width, height), "targets": [], "box": None}
+        row = self._rows[sample.id]
+        best = row, self._found.scores[row].argmax()
+        noun = self._table.vocabulary.nouns[self._found.objects.nouns[best]]
+        return {
+            "size": (width, height),
+            "targets": [each.box_xyxy for each in self._labels.objects(sample, (height, width))],
+            "box": self._found.objects.boxes_xyxy[best].round(1).tolist(),
+            "boxText": f"{noun} {self._found.scores[best]:.2f}",
+        }
+
+
+def _describe(evaluation: Evaluation, rankings: Mapping[str, Ranking], row: int, sample: Sample) -> dict[str, object]:
+    label, best = int(rankings["action"].labels[row]), rankings["action"].best[row].tolist()
+    return {
+        "action": evaluation.name_of("action", label),
+        "narration": sample.narration,
+        "noun": evaluation.name_of("noun", int(rankings["noun"].labels[row])),
+        "predicted": [evaluation.name_of("action", each) for each in best if each >= 0],
+        "outcome": "first" if best[0] == label else "in the top 5" if label in best else "missed",
+    }
+
+
+def _recall_by_class(evaluation: Evaluation, head: str, ranking: Ranking) -> list[ClassRecall]:
+    recalls, counts = ranking.recall_by_class(), Counter(ranking.labels.tolist()).most_common()
+    return [ClassRecall(evaluation.name_of(head, each), count, recalls[each] / 100) for each, count in counts]
+
+
+def _tabulate(title: str, metrics: Mapping[str, Any]) -> Iterator[Table]:
+    """Whatever a model reports. Dictionaries of numbers with the same keys become the rows of one table."""
+    groups = {name: each for name, each in metrics.items() if isinstance(each, Mapping)}
+    if numbers := {name: [each] for name, each in metrics.items() if name not in groups}:
+        yield Table(title or "Counts and shares", [""], numbers)
+    are_flat = not any(isinstance(value, Mapping) for each in groups.values() for value in each.values())
+    if title and groups and are_flat:
+        columns = list(dict.fromkeys(column for each in groups.values() for column in each))
+        yield Table(title, columns, {name: [each.get(column) for column in columns] for name, each in groups.items()})
+    else:
+        for name, each in groups.items():
+            yield from _tabulate(f"{title}: {name}" if title else _TITLES.get(name, name), each)
+
+
+def _draw_curves(state: RunState) -> str:
+    """As an SVG in a data URL."""
+    history = state.history
+    panels: dict[str, dict[str, list[float | None]]] = {
+        "Loss": {
+            "training": [epoch["losses"]["total"] for epoch in history],
+            f"scored on {state.split}": [epoch["loss"] for epoch in history],
+        },
+        "Terms of the training loss": {
+            name: [epoch["losses"].get(name) for epoch in history] for name in history[0]["losses"] if name != "total"
+        },
+        f"Mean top-5 recall on {state.split}, %": {
+            head: [epoch["metrics"]["recall"]["overall"][head] for epoch in history] for head in HEADS
+        },
+    }
+    figure = Figure(figsize=(14, 4.2), layout="constrained")
+    for axes, (title, curves) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
+        for name, values in curves.items():
+            axes.plot([epoch["epoch"] for epoch in history], values, marker=".", label=name)
+        axes.axvline(state.best_epoch, color="grey", linestyle=":")
+        axes.set(title=title, xlabel="epoch")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.legend(fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=4, frameon=False)
+    figure.savefig(drawing := io.BytesIO(), format="svg")
+    return f"data:image/svg+xml;base64,{base64.b64encode(drawing.getvalue()).decode()}"

@@ -1,0 +1,119 @@
+"""How many boxes are right, measured against boxes from elsewhere."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+from scipy.stats import binomtest
+
+from naopipe.annotations import nao
+from naopipe.annotations.boxes import iou
+from naopipe.annotations.errors import InputError
+from naopipe.annotations.nao import NaoLabel
+from naopipe.annotations.references import Truth, read_truth_csv, read_visor
+from naopipe.pipeline.review.label_files import LabelFiles
+
+_SCORES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+
+
+class Share(TypedDict):
+    count: int
+    of: int
+    interval: tuple[float, float] | None
+    """Wilson's, at 95%; None for a share of nothing."""
+
+
+class Tally(TypedDict):
+    precision: Share
+    """Right boxes, of the boxes."""
+    coverage: Share
+    """Boxes, of the actions."""
+    recall: Share
+    """Right boxes, of the actions whose object is in view."""
+
+
+class Audit(TypedDict):
+    actions: int
+    judged: int
+    iou: float
+    overall: Tally
+    steps: dict[str, Tally]
+    nouns: dict[str, Tally]
+    min_scores: dict[str, Tally]
+    """Of the boxes that training keeps at each `min_label_score`."""
+    reasons: dict[str, Share]
+    """Of the actions without a box, those whose object is indeed out of view."""
+
+
+class Judgement(NamedTuple):
+    label: NaoLabel
+    is_in_view: bool
+    is_right: bool
+
+
+def audit(files: LabelFiles, truth_path: Path, *, min_iou: float = 0.5, within_seconds: float = 0.05) -> Audit:
+    """`truth_path` is a CSV of boxes, or else VISOR's annotations: a folder or one video's JSON file."""
+    if truth_path.is_dir() or truth_path.suffix.lower() == ".json":
+        truth = read_visor(truth_path, files.labels.values(), files.video_sizes, within_seconds)
+    else:
+        truth = read_truth_csv(truth_path, files.labels, within_seconds)
+    if not truth:
+        raise InputError(
+            f"{truth_path} says nothing of any action within {within_seconds:g} s of its labelled frame. "
+            "Check that it is for these actions and this gap, or raise --within."
+        )
+    judged, names = judge(files.labels, truth, min_iou), nao.read_noun_names(next(iter(files.infos)))
+    boxed = [each for each in judged if each.label.box_xyxy]
+    unboxed = [each for each in judged if not each.label.box_xyxy]
+    by_noun = _group(judged, lambda label: names.get(label.noun, str(label.noun)))
+    kept = {str(score): [each for each in boxed if (each.label.score or 0) >= score] for score in _SCORES}
+    return {
+        "actions": len(files.labels),
+        "judged": len(judged),
+        "iou": min_iou,
+        "overall": tally(judged, judged),
+        "steps": {step: tally(own, judged) for step, own in _group(boxed, _outcome).items()},
+        "nouns": {noun: tally(own, own) for noun, own in by_noun.items()},
+        "min_scores": {score: tally(own, judged) for score, own in kept.items() if own},
+        "reasons": {
+            reason: share(sum(not each.is_in_view for each in own), len(own))
+            for reason, own in _group(unboxed, _outcome).items()
+        },
+    }
+
+
+def judge(labels: Mapping[str, NaoLabel], truth: Truth, min_iou: float = 0.5) -> list[Judgement]:
+    def is_right(box: Sequence[float] | None, right: Sequence[Sequence[float]]) -> bool:
+        return bool(box and right and iou(np.array(box), np.array(right)).max().round(9) >= min_iou)
+
+    return [
+        Judgement(labels[each], bool(boxes), is_right(labels[each].box_xyxy, boxes)) for each, boxes in truth.items()
+    ]
+
+
+def tally(counted: Sequence[Judgement], among: Sequence[Judgement]) -> Tally:
+    """The boxes of the `counted` actions, as shares of those that they are `among`."""
+    boxes, right = sum(bool(each.label.box_xyxy) for each in counted), sum(each.is_right for each in counted)
+    in_view = sum(each.is_in_view for each in among)
+    return {"precision": share(right, boxes), "coverage": share(boxes, len(among)), "recall": share(right, in_view)}
+
+
+@functools.cache
+def share(count: int, total: int) -> Share:
+    interval = binomtest(count, total).proportion_ci(method="wilson") if total else None
+    return {"count": count, "of": total, "interval": interval and (float(interval.low), float(interval.high))}
+
+
+def _outcome(label: NaoLabel) -> str:
+    return label.outcome or "unnamed"
+
+
+def _group(judged: Sequence[Judgement], key: Callable[[NaoLabel], str]) -> dict[str, list[Judgement]]:
+    """The largest group first."""
+    groups = defaultdict(list)
+    for each in judged:
+        groups[key(each.label)].append(each)
+    return dict(sorted(groups.items(), key=lambda group: (-len(group[1]), group[0])))

@@ -1,0 +1,83 @@
+"""The frames that a page shows, as JPEG files beside it. Those of an earlier report are used again."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from rich.progress import MofNCompleteColumn
+
+from naopipe.annotations.errors import VideoError
+from naopipe.annotations.files import replacing
+from naopipe.annotations.layout import VIDEO_SUFFIXES, find_files
+from naopipe.pipeline.progress import progress_bar
+
+_WIDTH = 960
+_QUALITY = 80
+
+
+class Moment(NamedTuple):
+    video_id: str
+    seconds: float
+    may_be_late: bool = False
+    """The video may end first, and then its last frame will do."""
+
+    @property
+    def file(self) -> str:
+        """Relative to the page."""
+        return f"frames/{self.video_id}/{round(self.seconds * 1e6)}.jpg"
+
+
+@dataclass
+class Pictures:
+    saved: set[Moment] = field(default_factory=set)
+    failed: dict[str, str] = field(default_factory=dict)
+    """The error of each video that could not be read."""
+    missing: list[str] = field(default_factory=list)
+
+
+def save_pictures(moments: Iterable[Moment], videos: Path | None, folder: Path) -> Pictures:
+    """A video that is missing or damaged costs only its own pictures."""
+    by_video = defaultdict(set)
+    for moment in moments:
+        by_video[moment.video_id].add(moment)
+    paths, pictures = find_files(videos, by_video, VIDEO_SUFFIXES) if videos else {}, Pictures()
+    with progress_bar(MofNCompleteColumn()) as progress:
+        for video_id, own in progress.track(sorted(by_video.items()), description="pictures"):
+            path = paths.get(video_id)
+            lacking = {each for each in own if not _is_newer(folder / each.file, path)}
+            pictures.saved |= own - lacking
+            if lacking and path:
+                try:
+                    _decode(path, sorted(lacking), folder)
+                    pictures.saved |= lacking
+                except VideoError as error:
+                    pictures.failed[video_id] = str(error)
+            elif lacking:
+                pictures.missing.append(video_id)
+    return pictures
+
+
+def _is_newer(picture: Path, video: Path | None) -> bool:
+    return picture.is_file() and (not video or picture.stat().st_mtime >= video.stat().st_mtime)
+
+
+def _decode(video: Path, moments: list[Moment], folder: Path) -> None:
+    import numpy as np
+    from PIL import Image
+
+    from naopipe.pipeline.video.decoding import Decoding
+    from naopipe.pipeline.video.index import read_index
+
+    index = read_index(video)
+    last = index.frame_seconds[-1]
+    frame_indices = index.frames_at([min(each.seconds, last) if each.may_be_late else each.seconds for each in moments])
+    wanted, (height, width) = np.unique(frame_indices), index.size
+    size = (max(1, height * _WIDTH // width), _WIDTH) if width > _WIDTH else None
+    with contextlib.closing(Decoding().frames(index, wanted, size)) as frames:
+        for frame_index, pixels in zip(wanted, frames, strict=True):
+            for position in np.flatnonzero(frame_indices == frame_index):
+                with replacing(folder / moments[position].file) as scratch:
+                    Image.fromarray(pixels.numpy()).save(scratch, "JPEG", quality=_QUALITY)

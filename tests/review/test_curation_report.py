@@ -1,0 +1,153 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from naopipe.pipeline.demo_data import write_actions
+from naopipe.pipeline.review.curation import report_curation
+from tests.numbered import shown_numbers
+
+MARKUP = "</script><img src=x onerror=\"document.title='run'\"> & {{ 1 + 1 }}"
+
+
+def data_of(path):
+    return json.loads(path.read_text().split('type="application/json">')[1].split("</script>")[0])
+
+
+def test_each_card_has_its_own_frame_and_the_doubtful_come_first(naopipe, curate, kitchen):
+    curate()
+    result = naopipe("report", "--store", kitchen.store, "--videos", kitchen.videos)
+    assert result.returncode == 0 and "4 of 4 frames" in result.stdout
+    cards = data_of(kitchen.store / "report/index.html")["cards"]
+    assert [card["id"] for card in cards] == ["b", "a", "d", "c"]
+    for kind, numbers in {"picture": [105, 12, 30, 60], "ahead": [149, 57, 75, 105]}.items():
+        pixels = np.stack([Image.open(kitchen.store / "report" / card[kind]) for card in cards])
+        assert shown_numbers(torch.from_numpy(pixels).permute(0, 3, 1, 2)) == numbers
+    assert report_curation(kitchen.store).shown == 4  # from the pictures that are there
+    assert [card["id"] for card in data_of(report_curation(kitchen.store, frames=1).page)["cards"]] == ["b"]
+
+
+def test_a_damaged_or_missing_video_costs_only_its_own_frames(naopipe, curate, kitchen):
+    curate()
+    kitchen.video("P01_01").write_text("not a video")
+    kitchen.video("P01_02").unlink()
+    result = naopipe("report", "--store", kitchen.store, "--videos", kitchen.videos)
+    assert result.returncode == 1
+    assert all(text in result.stdout for text in ("failed P01_01", "Missing videos: P01_02", "1 of 4 frames"))
+
+
+def test_a_store_without_labels_and_somebody_elses_page_are_refused(naopipe, curate, kitchen, tmp_path):
+    assert "run `naopipe curate-ek100`" in naopipe("report", "--store", kitchen.store).stderr
+    curate()
+    (tmp_path / "index.html").write_text("mine")
+    assert naopipe("report", "--store", kitchen.store, "--out", tmp_path).returncode == 2
+    assert (tmp_path / "index.html").read_text() == "mine"
+
+
+@pytest.fixture
+def show(page, kitchen):
+    return lambda: page.goto(report_curation(kitchen.store, videos=kitchen.videos).page.as_uri())
+
+
+def ids(page):
+    return [text.split(" · ")[0] for text in page.locator(".card .quiet").all_inner_texts()]
+
+
+def save(page, path, how):
+    with page.expect_download() as download:
+        how()
+    download.value.save_as(path)
+    return str(path)
+
+
+@pytest.mark.slow
+def test_the_page_counts_filters_and_draws_boxes_in_place(page, show, curate):
+    curate()
+    show()
+    assert page.inner_text("#total").startswith("3 of 8 actions have a box")
+    assert "P02\t1\t2\t\n50.0%" in page.inner_text("#by-participant")
+    assert "cup\t2\t6\t\n33.3%" in page.inner_text("#by-noun")
+    assert "starts_too_early\tno\t2" in page.inner_text("#by-step")
+    page.keyboard.press("f")
+    page.wait_for_function("() => [...document.images].every((image) => image.naturalWidth === 192)")
+    assert page.locator(".ahead").first.is_visible() and page.locator(".box").first.is_hidden()
+    page.keyboard.press("f")
+    frame, box = (page.locator(name).first.bounding_box() for name in (".frame", ".box"))
+    assert (box["x"] - frame["x"], box["height"]) == pytest.approx((frame["width"] / 2, frame["height"] / 2), abs=1)
+
+    page.select_option("[name=step]", "noun_match")
+    assert ids(page) == ["b", "a", "d"]
+    page.fill("[name=highest]", "0.5")
+    assert ids(page) == ["b"]
+    page.select_option("[name=noun]", "cup")
+    assert page.inner_text("#position") == "No frame matches"
+    page.fill("[name=highest]", "")
+    page.fill("[name=lowest]", "0.6")
+    assert ids(page) == ["a", "d"]
+
+
+@pytest.mark.slow
+def test_decisions_by_keyboard_survive_a_reload_and_reach_the_labels(page, show, curate, tmp_path):
+    curate()
+    show()
+    for key in ("r", "a", "r", "ArrowLeft", "u", "d", "ArrowRight", "ArrowDown", "Shift+ArrowLeft", "Enter"):
+        page.keyboard.press(key)
+    for key in ("d", "a", "Escape"):
+        page.keyboard.press(key)
+    page.reload()
+    assert page.inner_text("#save") == "Save 3 corrections"
+    labels = curate(corrections=save(page, tmp_path / "first.csv", lambda: page.keyboard.press("s")))
+    assert [labels[name].outcome for name in "badc"] == ["rejected", "accepted", "redrawn", "no_held_object"]
+    assert labels["d"].box_xyxy == (1, 1, 96, 81)
+
+    show()
+    assert page.inner_text("#save") == "Save 0 corrections" and ids(page) == ["c", "a", "d", "b"]
+    page.get_by_role("button", name="Undo").last.click()
+    labels = curate(corrections=save(page, tmp_path / "second.csv", lambda: page.click("#save")))
+    assert [labels[name].outcome for name in "ba"] == ["noun_match", "accepted"]
+
+
+@pytest.mark.slow
+def test_a_box_drawn_with_the_mouse_is_saved_in_pixels_of_the_video(page, show, curate, tmp_path):
+    curate()
+    show()
+    page.get_by_role("button", name="Reject").nth(1).click()
+    page.locator(".card .frame").last.click()
+    frame = page.locator("#canvas .frame").bounding_box()
+    page.mouse.move(frame["x"] + 0.75 * frame["width"], frame["y"] + 0.5 * frame["height"])
+    page.mouse.down()
+    page.mouse.move(frame["x"] + 0.25 * frame["width"], frame["y"] - 10, steps=3)  # up and left, out of the frame
+    page.mouse.up()
+    page.click("#keep")
+    labels = curate(corrections=save(page, tmp_path / "drawn.csv", lambda: page.click("#save")))
+    assert (labels["a"].outcome, labels["c"].outcome, labels["c"].box_xyxy) == ("rejected", "redrawn", (48, 0, 144, 80))
+
+
+@pytest.mark.slow
+def test_narrations_and_names_stay_text(page, show, curate, kitchen):
+    quoted = '"' + MARKUP.replace('"', '""') + '"'
+    header = "narration_id,participant_id,video_id,start_timestamp,verb_class,noun_class,narration"
+    (kitchen.annotations / "EPIC_100_train.csv").write_text(f"{header}\na,<i>me</i>,P01_01,00:00:01.40,0,2,{quoted}\n")
+    curate()
+    show()
+    assert page.locator(".card .text").first.text_content() == MARKUP
+    page.keyboard.press("d")
+    assert page.text_content("#editor h3") == f"{MARKUP} (pan)"
+    assert "<I>ME</I>" in page.inner_text("#by-participant")
+    assert page.locator("i, img[src=x]").count() == 0 and page.title() != "run"
+
+
+@pytest.mark.slow
+def test_only_one_page_of_cards_is_built_and_the_keys_turn_it(page, show, curate, kitchen):
+    write_actions(kitchen.annotations, "train", [(f"n{number}", "P01_01", 2.0, 0, 1) for number in range(100)])
+    curate()
+    show()
+    assert page.locator(".card").count() == 48
+    page.click("#next")
+    assert page.inner_text("#position") == "49 to 96 of 101"
+    page.keyboard.press("ArrowLeft")
+    assert page.inner_text(".current .quiet").startswith("n47 ")
+    page.keyboard.press("a")
+    assert page.inner_text(".current .quiet").startswith("n48 ")

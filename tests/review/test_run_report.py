@@ -1,0 +1,69 @@
+import json
+
+import pytest
+
+from naopipe.annotations import nao
+from naopipe.model.catalogue import build_trainer
+from naopipe.model.evaluation import evaluate_run
+from naopipe.pipeline.extraction.job import Extraction
+from tests.kitchen import Kitchen
+from tests.model.test_training import DETECTED, LABELS
+from tests.review.test_curation_report import data_of
+
+CA_EAA = {"latent": 8, "hidden": 8, "embedding": 8}
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory, swin_path):
+    kitchen = Kitchen(tmp_path_factory.mktemp("kitchen"), swin_path).fill()
+    Extraction(kitchen.request()).run()
+    for split, labels in LABELS.items():
+        nao.write_csv(kitchen.store / "annotations" / f"ek100_nao_{split}.csv", labels)
+    trainer = build_trainer("naogat", kitchen.store, kitchen.config(training={"batch_size": 2, "epochs": 3}))
+    trainer.fit()
+    return kitchen, trainer.run.path
+
+
+def test_a_card_has_the_models_best_box_and_the_target(naopipe, trained):
+    kitchen, run = trained
+    assert naopipe("report", "--run", run, "--videos", kitchen.videos).returncode == 0
+    (card,) = data_of(run / "report/index.html")["cards"]
+    found = evaluate_run(run).result.objects
+    assert card["box"] == pytest.approx(found.objects.boxes_xyxy[0, found.scores[0].argmax()], abs=0.06)
+    assert (card["id"], card["action"], card["targets"], card["size"]) == (
+        "d",
+        "take cup",
+        [list(DETECTED)],
+        [192, 160],
+    )
+    assert "take cup" in card["predicted"] and (run / "report" / card["picture"]).is_file()
+
+
+def test_a_model_without_boxes_has_its_actions_beside_the_frames(naopipe, trained):
+    kitchen, _ = trained
+    trainer = build_trainer("ca-eaa", kitchen.store, kitchen.config(training={"epochs": 1}, **{"ca-eaa": CA_EAA}))
+    trainer.fit()
+    assert naopipe("report", "--run", trainer.run.path, "--videos", kitchen.videos).returncode == 0
+    (card,) = data_of(trainer.run.path / "report/index.html")["cards"]
+    assert card["box"] is None and "take cup" in card["predicted"]
+
+
+def test_a_folder_that_is_no_run_is_refused(naopipe, tmp_path):
+    assert naopipe("report", "--run", tmp_path).returncode == 2 and not any(tmp_path.iterdir())
+    assert "Give --store" in naopipe("report").stderr
+
+
+@pytest.mark.slow
+def test_the_page_shows_curves_metrics_recalls_and_predictions(naopipe, page, trained, tmp_path):
+    kitchen, run = trained
+    naopipe("report", "--run", run, "--videos", kitchen.videos, "--split", "train", "--out", tmp_path)
+    page.goto((tmp_path / "index.html").as_uri())
+    page.wait_for_function(
+        "() => document.images.length === 4 && [...document.images].every((each) => each.naturalWidth)"
+    )
+    recall = json.loads(naopipe("evaluate", "--run", run, "--split", "train", "--json").stdout)["overall"]
+    assert "overall\t{verb:.2f}\t{noun:.2f}\t{action:.2f}".format(**recall) in page.inner_text("#metrics")
+    assert "take cup\t4\t\n25.0%" in page.inner_text("#by-action")  # three of the four have no clip
+    assert (page.locator(".box.predicted").count(), page.locator(".box.target").count()) == (3, 2)
+    page.select_option("[name=noun]", "pan")
+    assert page.locator(".card .text").all_inner_texts() == ["put pan"]
