@@ -1,6 +1,7 @@
 """Writing files so that a kill or a power cut leaves the old content or the new, never a part."""
 
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,6 +28,17 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def is_scratch(path: Path) -> bool:
+    """Whether it is named as by `replacing`, which leaves such a file only when it is killed."""
+    return bool(re.fullmatch(r"\..+\.[0-9a-f]{32}", path.name)) and path.is_file()
+
+
+def discard(path: Path) -> None:
+    """Remove a file if it is there. A read-only file system refuses even to remove one that is not."""
+    if path.exists():
+        path.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -59,6 +59,8 @@ class Row:
 
     def seconds(self, column: str) -> float:
         """An `HH:MM:SS.ss` timestamp."""
+        if self.text(column).startswith("-"):
+            raise self.error(column, "times count from the video's start and cannot be negative")
         match = _TIMESTAMP.fullmatch(self.text(column))
         if not match:
             raise self.error(

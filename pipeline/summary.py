@@ -1,7 +1,7 @@
 """What jobs report: before a run, after it, and when the store is asked."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from rich.filesize import decimal
 
 from naopipe.pipeline.store.entries import DamageError
-from naopipe.pipeline.store.manifests import Manifest, State
+from naopipe.pipeline.store.manifests import Manifest, Standing, State
 from naopipe.pipeline.store.root import Store
 
 
@@ -59,11 +59,20 @@ class Summary:
 
 
 def summarise(
-    manifest: Manifest, splits: Collection[str], *, computed: Collection[str] = (), verify: bool = False
+    manifest: Manifest,
+    splits: Collection[str],
+    *,
+    computed: Collection[str] = (),
+    errors: Mapping[str, str] | None = None,
+    verify: bool = False,
 ) -> Summary:
+    """`errors` are those of this run, which the store may have had no room to note."""
     needed = {sample.video_id for sample in manifest.table.samples if sample.split in splits}
     needed.update(manifest.unlabelled_videos)
     standings = {video_id: each for video_id, each in manifest.standings(verify=verify).items() if video_id in needed}
+    for video_id, error in (errors or {}).items():
+        if standings[video_id].state == State.PENDING:
+            standings[video_id] = Standing(State.FAILED, {}, error)
 
     def having(state: State) -> dict[str, str]:
         return {video_id: each.message for video_id, each in standings.items() if each.state == state}

@@ -1,7 +1,7 @@
 """Settings come in layers: the defaults in the code, a preset, the user's TOML file, and flags."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
@@ -11,7 +11,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from naopipe.annotations.errors import InputError
 
 _FOLDER = Path(__file__).parent
-SECTIONS = ("clip", "curation", "extraction", "windows", "compute", "naogat", "ca-eaa", "training")
+SECTIONS: tuple[str, ...] = ("clip", "curation", "extraction", "windows", "compute", "naogat", "ca-eaa", "training")
+SECTIONS += ("cluster", "slurm", "deployment")
+_MAX_FILE_BYTES = 2**20
 
 Overrides = Mapping[str, Mapping[str, Any]]
 """Values by section and name, shaped like the TOML file. `None` stands for a flag that was not given."""
@@ -47,6 +49,16 @@ class Config:
         except ValidationError as error:
             raise InputError(_explain(error, section, origins)) from None
 
+    def check_names(self) -> None:
+        """Of every section whose class is imported, so that a misspelt name shows before its own step is reached."""
+        for origin, layer in self._layers().items():
+            for heading, values in layer.items():
+                readers = [each for each in Section.__subclasses__() if getattr(each, "heading", None) == heading]
+                names = [name for each in readers for name in each.model_fields]
+                for name, value in values.items():
+                    if readers and name not in names:
+                        raise InputError(f"{origin}: [{heading}] {name} = {value!r}. {_no_such_setting(names)}.")
+
     def _layers(self) -> dict[str, Overrides]:
         presets = {path.stem: path for path in sorted(_FOLDER.glob("*.toml"))}
         if self.preset not in presets:
@@ -65,6 +77,8 @@ class Config:
 
 def _read_toml(path: Path) -> Overrides:
     try:
+        if path.stat().st_size > _MAX_FILE_BYTES:
+            raise ValueError(f"it is larger than {_MAX_FILE_BYTES >> 20} MiB")
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise InputError(f"{path} cannot be read as TOML: {error}.") from None
@@ -76,6 +90,12 @@ def _explain(error: ValidationError, section: type[Section], origins: dict[str, 
     if not problem["loc"]:
         return f"[{section.heading}]: {message}."
     name = str(problem["loc"][0])
+    if problem["type"] == "missing":
+        return f"[{section.heading}] has no {name}. Add it to the file of settings."
     if problem["type"] == "extra_forbidden":
-        message = f"No such setting; choose from {', '.join(section.model_fields)}"
+        message = _no_such_setting(section.model_fields)
     return f"{origins.get(name, 'Defaults')}: [{section.heading}] {name} = {problem['input']!r}. {message}."
+
+
+def _no_such_setting(names: Iterable[str]) -> str:
+    return f"No such setting; choose from {', '.join(names)}"

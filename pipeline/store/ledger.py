@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from naopipe.annotations.files import discard
 from naopipe.pipeline.store.entries import Entry
 from naopipe.pipeline.store.records import Source
 from naopipe.pipeline.store.root import Product, Store
@@ -41,10 +42,27 @@ class Ledger:
                 shutil.rmtree(self.store.scratch(kind, video_id), ignore_errors=True)
             yield
 
+    @contextlib.contextmanager
+    def attempt(self, video_id: str) -> Iterator[int]:
+        """For the video's holder. Yields how many processes in a row have died while they worked on it."""
+        tally = self._tally(video_id)
+        tally.parent.mkdir(exist_ok=True)
+        try:
+            with tally.open("ab", buffering=0) as file:
+                file.write(b"|")
+            yield tally.stat().st_size - 1
+        finally:
+            tally.unlink(missing_ok=True)
+
     def restamp(self, video_id: str) -> None:
+        """For the holder of a video that is done."""
+        discard(self._tally(video_id))
         for kind in self.products:
             if entry := self._current_entry(kind, video_id):
                 entry.restamp(self.sources(kind, video_id))
+
+    def _tally(self, video_id: str) -> Path:
+        return self.store.scratch(f"attempts-{min(self.products)}", video_id)
 
     def _current_entry(self, kind: str, video_id: str) -> Entry | None:
         entry = self.products[kind].sound_entry(video_id)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from naopipe.annotations.errors import InputError
-from naopipe.annotations.files import write_text
+from naopipe.annotations.files import discard, write_text
 from naopipe.annotations.samples import Reason, Sample, SampleTable, by_video
 from naopipe.pipeline.store.entries import DamageError, Entry
 from naopipe.pipeline.store.root import Product, Store
@@ -62,12 +62,24 @@ class Manifest:
 
     @classmethod
     def load(cls, store: Store, name: str) -> "Manifest":
-        path = store.path / _FOLDER / name / _FILE
+        path = cls.folder(store, name) / _FILE
         try:
             fields = json.loads(path.read_bytes())
             return cls(store, name, **fields | {"table": SampleTable.from_json(fields["table"])})
         except (ValueError, KeyError, TypeError):
             raise DamageError(path, "it cannot be read", "Repeat the command that made it") from None
+
+    @classmethod
+    def product_names(cls, store: Store, name: str) -> list[str] | None:
+        """Without building the sample table. None if the manifest is damaged."""
+        try:
+            return list(json.loads((cls.folder(store, name) / _FILE).read_bytes())["products"].values())
+        except (ValueError, KeyError, TypeError, AttributeError):
+            return None
+
+    @staticmethod
+    def folder(store: Store, name: str) -> Path:
+        return store.path / _FOLDER / name
 
     @staticmethod
     def names(store: Store, prefix: str = "") -> list[str]:
@@ -87,11 +99,22 @@ class Manifest:
         """Until `mark_finished`, whatever is stored for the video is out of date and is not used."""
         write_text(self._marker(video_id), error)
 
+    def mark_pending(self, video_id: str) -> None:
+        """A video without entries is pending as it is, which spares a first run a flush to disk for each."""
+        if any((self.store.path / name / video_id).exists() for name in self.products.values()):
+            self.mark_unfinished(video_id)
+        else:
+            self.mark_finished(video_id)
+
     def mark_finished(self, video_id: str) -> None:
-        self._marker(video_id).unlink(missing_ok=True)
+        discard(self._marker(video_id))
 
     def standings(self, *, verify: bool = False) -> dict[str, Standing]:
-        return {video_id: self._standing(video_id, verify) for video_id in self.cutoff_seconds}
+        missing = set(self.missing_videos)
+        return {
+            video_id: Standing(State.MISSING, {}) if video_id in missing else self._standing(video_id, verify)
+            for video_id in self.cutoff_seconds
+        }
 
     def usable_standings(self, video_ids: Collection[str] | None = None) -> dict[str, Standing]:
         """Refuses to go on while any of these videos, by default all, is damaged or still to be done."""
@@ -120,14 +143,12 @@ class Manifest:
 
     @property
     def _folder(self) -> Path:
-        return self.store.path / _FOLDER / self.name
+        return self.folder(self.store, self.name)
 
     def _marker(self, video_id: str) -> Path:
         return self._folder / "unfinished" / f"{video_id}.txt"
 
     def _standing(self, video_id: str, verify: bool) -> Standing:
-        if video_id in self.missing_videos:
-            return Standing(State.MISSING, {})
         try:
             error = self._marker(video_id).read_text()
         except FileNotFoundError:

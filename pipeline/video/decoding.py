@@ -27,6 +27,7 @@ _LANE_BYTES = 100 * 2**20  # 16 frames of 1080p
 _MAX_CPU_LANES = 32
 _NVDEC_LANES = 7  # an H100's decoding engines
 _NVDEC_SPEED = 5  # of one engine, in cores
+_sharers = 1
 
 
 @dataclass(frozen=True)
@@ -154,4 +155,13 @@ def read_frames(
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """That this process may keep busy."""
+    visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, visible // _sharers)
+
+
+def share_cores(processes: int) -> None:
+    """Leave the other workers on this machine their part, in the models and in the decoders."""
+    global _sharers
+    _sharers = processes
+    torch.set_num_threads(cores())

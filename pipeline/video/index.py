@@ -5,6 +5,7 @@ A *position* counts packets in decoding order. A *frame index* counts displayed 
 
 import functools
 import pickle
+import signal
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -24,9 +25,11 @@ from numpy.typing import ArrayLike, NDArray
 from naopipe.annotations.errors import VideoError
 from naopipe.annotations.samples import TIME_TOLERANCE_SECONDS
 from naopipe.pipeline.video import bitstream
+from naopipe.pipeline.video.lanes import Lane
 
 MAX_FRAME_PIXELS = 8192 * 8192
-_LARGE_FILE_BYTES = 256 * 2**20
+MAX_FRAMES = 10_000_000  # 46 hours at 60 a second
+_LARGE_FILE_BYTES = _BYTES_PER_DEADLINE = 256 * 2**20
 _SCAN_SCRIPT = (
     f"import pathlib, pickle, sys; from {__name__} import scan;"
     "pickle.dump(scan(pathlib.Path(sys.argv[1])), sys.stdout.buffer)"
@@ -100,6 +103,13 @@ def damaged(path: Path, finding: object) -> VideoError:
     return VideoError(f"{path} is damaged or unsupported: {finding}. Download it again, or re-encode it as MP4.")
 
 
+def crashed(path: Path, signal_number: int) -> BaseException:
+    """What to raise when a signal has ended the process that read a video."""
+    if signal_number == signal.SIGINT:  # a terminal sends it to every process of the command
+        return KeyboardInterrupt()
+    return damaged(path, f"the decoder crashed or stalled on it ({signal.strsignal(signal_number)})")
+
+
 @contextmanager
 def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
     """Any FFmpeg error inside the block becomes a `VideoError`."""
@@ -114,27 +124,37 @@ def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
         raise damaged(path, error.strerror) from None
 
 
-def read_index(path: Path, *, apart: bool = False) -> VideoIndex:
+def read_index(path: Path, *, apart: bool = False, deadline_seconds: float = 120) -> VideoIndex:
     """Reads the whole file once; the last few indexes are remembered while their files stay the same.
 
     `apart` scans a large file in another process. Done here, a packet at a time, the scan would keep taking the GIL
-    from threads that feed a GPU.
+    from threads that feed a GPU. The deadline is for each 256 MiB.
     """
     if not path.is_file():
         raise VideoError(f"{path} is not a file. Check the path.")
     stat = path.stat()
     version = (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-    return _index(path.absolute(), apart and stat.st_size > _LARGE_FILE_BYTES, *version)
+    allowed_seconds = deadline_seconds * (1 + stat.st_size // _BYTES_PER_DEADLINE)
+    try:
+        return _index(path.absolute(), apart and stat.st_size > _LARGE_FILE_BYTES, allowed_seconds, *version)
+    except (TimeoutError, subprocess.TimeoutExpired):
+        raise VideoError(
+            f"{path} was not indexed within {allowed_seconds:g} s. "
+            "Check the file and its disk, or raise [compute] deadline_seconds."
+        ) from None
 
 
 @functools.lru_cache(maxsize=16)
-def _index(path: Path, apart: bool, *_version: int) -> VideoIndex:
+def _index(path: Path, apart: bool, allowed_seconds: float, *_version: int) -> VideoIndex:
     if apart:
-        child = subprocess.run([sys.executable, "-P", "-c", _SCAN_SCRIPT, path], capture_output=True)
+        command = [sys.executable, "-P", "-c", _SCAN_SCRIPT, str(path)]
+        child = subprocess.run(command, capture_output=True, timeout=allowed_seconds)
+        if child.returncode < 0:
+            raise crashed(path, -child.returncode)
         if child.returncode == 0:  # otherwise the scan below meets the same error, and raises it
             index: VideoIndex = pickle.loads(child.stdout)
             return index
-    return scan(path)
+    return Lane.of(lambda: scan(path)).take(allowed_seconds)
 
 
 def scan(path: Path) -> VideoIndex:
@@ -190,6 +210,8 @@ def _read_packets(
             if coding is None or packet.is_corrupt:
                 raise damaged(path, f"the packet at byte {packet.pos} is broken")
             rows.append((packet.pts, packet.duration or 0, packet.is_discard, packet.is_keyframe, *coding))
+            if len(rows) > MAX_FRAMES:
+                raise VideoError(f"{path} has over {MAX_FRAMES:,} frames. Cut it into parts.")
         if first is None:
             first = next(iter(packet.decode()), None)
     return first, rows

@@ -3,7 +3,7 @@
 import contextlib
 import queue
 import threading
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
@@ -19,7 +19,12 @@ class Lane(Generic[Item]):
         self._thread = threading.Thread(target=self._fill, args=(items,), daemon=True)
         self._thread.start()
 
-    def take(self, deadline_seconds: float) -> Item:
+    @classmethod
+    def of(cls, work: Callable[[], Item]) -> "Lane[Item]":
+        """Has one item, and needs no closing."""
+        return cls((work() for _ in range(1)), depth=2)
+
+    def take(self, deadline_seconds: float | None) -> Item:
         """The next item. Raises what the generator raised, or `TimeoutError`."""
         try:
             item = self._ready.get(timeout=deadline_seconds)

@@ -39,6 +39,8 @@ def read(folder, text, name="EPIC_100_train.csv"):
         CLEAN.replace(",", ", "),
         "Training actions\n\n" + CLEAN.replace("\n", "\n,,,,,,\n\n"),
         CLEAN.replace("narration_id,video_id", "Narration ID,VIDEO_ID"),
+        CLEAN.replace("00:00:02.50", "0:00:02.5").replace("01:02:03", "1:02:03"),
+        "sep=;\r\n" + CLEAN.replace(",", ";").replace("\n", "\r\n"),
         CLEAN.replace(",0,1", ",0.0,1.0"),
         CLEAN.replace("pan", "po\xeale").encode("cp1252"),
     ],
@@ -51,6 +53,8 @@ def test_a_file_as_people_save_it_gives_the_clean_files_samples(tmp_path, text):
     ("old", "new", "message"),
     [
         ("00:00:02.50", "00:02.5", r"train\.csv, line 2: start_timestamp is '00:02.5'; write HH:MM:SS"),
+        ("00:00:02.50", "-00:00:02.50", r"line 2: start_timestamp is '-00:00:02.50'; times count from the video's"),
+        (",1,0\n", ",-1,0\n", r"line 3: verb_class is '-1'"),
         (",1,0\n", ",1,2\n", r"line 3: noun_class is '2'; write a whole number from 0 to 1"),
         (",1,0\n", ",1,\n", r"line 3: noun_class is ''"),
         (",1,0\n", ",1\n", "line 3: 6 cells under a header of 7"),
