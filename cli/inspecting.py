@@ -14,20 +14,23 @@ def status(
     verify: Annotated[bool, Option("--verify", help="Check every stored byte against its checksum.")] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Show which videos are stored, failed and missing."""
-    from naopipe.cli import printing
+    """Show which videos are stored, failed and missing, and what takes up the disk."""
+    from naopipe.cli import disk, printing
+    from naopipe.pipeline.store.root import Store
+    from naopipe.pipeline.store.usage import read_usage
     from naopipe.pipeline.summary import read_status
 
-    summaries = read_status(store, verify=verify)
+    summaries, usage = read_status(store, verify=verify), read_usage(Store(store))
     if as_json:
         jobs = [
             {name: value for name, value in vars(each).items() if name not in ("computed", "labels")}
             for each in summaries
         ]
-        print(json.dumps({"jobs": jobs}))
+        print(json.dumps({"jobs": jobs, "disk": disk.as_json(usage)}))
     else:
         for summary in summaries:
             printing.summary(summary)
+        disk.show(usage)
     raise Exit(1 if any(summary.damaged for summary in summaries) else 0)
 
 
