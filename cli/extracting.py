@@ -37,6 +37,8 @@ def extract_features(
     config: options.ConfigFile = None,
     device: options.Device = None,
     decoder: options.Decoder = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
     dry_run: options.DryRun = False,
     inline: options.Inline = False,
 ) -> None:
@@ -50,6 +52,7 @@ def extract_features(
         "extraction": {"detector": detector, "backbone": backbone, "views": views},
         "windows": {"stride": stride, "pooled": pooled},
         "compute": {"device": device, "decoder": decoder},
+        "cluster": {"workers": workers, "scheduler": scheduler},
     }
     settings = Config(preset, config, overrides)
     request = Request(videos, annotations, store, settings, splits or (), dry_run, dataset.value, labels or ())

@@ -36,8 +36,12 @@ Preset = Annotated[str, Option(help="default, paper or small.")]
 ConfigFile = Annotated[Path | None, Option("--config", help="A TOML file of settings that override the preset.")]
 Device = Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.", show_default="auto")]
 Decoder = Annotated[str | None, Option(help="auto, decord, pyav or nvdec.", show_default="auto")]
+Workers = Annotated[
+    int | None, Option(help="Dask workers: local processes, or SLURM jobs.", show_default="one for each GPU")
+]
+Scheduler = Annotated[str | None, Option(help="The address of a running Dask scheduler, or slurm.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Say what would be done, and change nothing.")]
-Inline = Annotated[bool, Option("--inline", help="Run in this process, without Prefect.")]
+Inline = Annotated[bool, Option("--inline", help="Run in this process, without Prefect or Dask.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace output files that exist.")]
 

@@ -1,6 +1,13 @@
 """Prefect flows around the three steps. Each can be called like a function."""
 
+import importlib
 import os
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from naopipe.flows.steps import curate_ek100, extract_features, train
+
+__all__ = ["curate_ek100", "extract_features", "train"]
 
 # Prefect reads these when it is imported, and hands them to its temporary server. The user's own values win.
 for _name, _value in {
@@ -11,6 +18,9 @@ for _name, _value in {
 }.items():
     os.environ.setdefault(_name, _value)
 
-from naopipe.flows.steps import curate_ek100, extract_features, train  # noqa: E402
 
-__all__ = ["curate_ek100", "extract_features", "train"]
+def __getattr__(name: str) -> Any:
+    """Imported on use, since Dask's workers come through this package and need no Prefect."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.steps"), name)

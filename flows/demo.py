@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from naopipe.annotations import nao
-from naopipe.flows.steps import run_job
+from naopipe.flows.running import run_job
 from naopipe.model.catalogue import build_trainer
 from naopipe.model.training.runs import Run, RunState
 from naopipe.pipeline.curation.job import Curation

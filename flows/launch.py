@@ -1,5 +1,7 @@
 """Running work that a command has already planned as a flow."""
 
+import contextlib
+import functools
 import logging
 import signal
 import subprocess
@@ -8,38 +10,79 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from prefect import flow, get_client
 from prefect.runtime import flow_run
-from prefect.settings import get_current_settings
+from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, get_current_settings, temporary_settings
 
 from naopipe.annotations.errors import InputError
+from naopipe.flows.artifacts import SERVER_ERRORS, drop_unsent_events
+from naopipe.flows.running import crew_for, run_job, run_training, trains_here
+from naopipe.pipeline.job import Job
+from naopipe.pipeline.presets import Config
 from naopipe.pipeline.progress import console
+from naopipe.pipeline.summary import Summary
+
+if TYPE_CHECKING:
+    from naopipe.model.training.trainer import Trainer
 
 Result = TypeVar("Result")
+_RETRIES = 1  # Prefect's five take a minute for each call to a lost server
 
 # Waits until its parent is gone, however that came about, and then ends the given process.
 _REAPER = "import os, signal, sys; sys.stdin.read(); os.kill(int(sys.argv[1]), signal.SIGKILL)"
 _reapers: list[subprocess.Popen[bytes]] = []  # their pipes must stay open for as long as this process lives
 
 
+def launch_job(job: Job) -> Summary:
+    with contextlib.ExitStack() as stack:
+        # Counting the GPUs imports torch, which can wait until the server is starting.
+        crew = functools.cache(lambda: stack.enter_context(crew_for(job)))
+        return launch(job.command, lambda: run_job(job, crew()), prepare=lambda: job.prepare(crew()))
+
+
+def launch_training(trainer: "Trainer", build: Callable[[], "Trainer"], config: Config) -> None:
+    prepare = trainer.prepare if trains_here(config) else lambda: None
+    launch("train", lambda: run_training(trainer, build, config), prepare)
+
+
 def launch(name: str, work: Callable[[], Result], prepare: Callable[[], object] = lambda: None) -> Result:
     """`prepare` does the loading that can refuse the call, while Prefect's temporary server starts."""
     logging.getLogger("prefect").setLevel(logging.CRITICAL)  # the commands report failures in their own words
-    url = get_current_settings().api.url
-    starting = None if url else _start_temporary_server()
+    starting = None if get_current_settings().api.url else _start_temporary_server()
     prepare()
-    if error := starting.result() if starting else get_client(sync_client=True).api_healthcheck():
-        server = f"The Prefect server at {url}" if url else "Prefect's temporary server"
-        raise InputError(f"{server} does not answer: {error}. Check PREFECT_API_URL and PREFECT_HOME, or add --inline.")
+    if not starting:
+        require_server("or add --inline")
+    elif error := starting.result():
+        raise InputError(f"Prefect's temporary server does not answer: {error}. Check PREFECT_HOME, or add --inline.")
+
+    outcome: Future[Result] = Future()
 
     @flow(name=name, persist_result=False)
-    def planned() -> Result:
+    def planned() -> None:
         console.print(f"Prefect flow run {name}/{flow_run.name}")
-        return work()
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+            raise
 
-    return planned()
+    # The server only watches: losing it must neither stop the work nor hide how that ended.
+    try:
+        with temporary_settings(set_defaults={PREFECT_CLIENT_MAX_RETRIES: _RETRIES}):
+            planned()
+    except SERVER_ERRORS as error:
+        if not outcome.done() or outcome.exception() is not error:
+            drop_unsent_events()
+            console.print(f"The Prefect server was lost ({error}), so its record of this run is incomplete.")
+    return outcome.result() if outcome.done() else work()
+
+
+def require_server(alternative: str) -> None:
+    if error := get_client(sync_client=True).api_healthcheck():
+        url = get_current_settings().api.url
+        raise InputError(f"The Prefect server at {url} does not answer: {error}. Check PREFECT_API_URL, {alternative}.")
 
 
 def _start_temporary_server() -> Future[Exception | None]:

@@ -1,18 +1,16 @@
 """The three steps as flows. The store decides what is finished, so Prefect caches nothing."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from prefect import State, flow, task
-from prefect.cache_policies import NO_CACHE
-from prefect.futures import PrefectFuture, as_completed
-from prefect.states import Failed
-from prefect.task_runners import ThreadPoolTaskRunner
+from prefect import flow
 
+from naopipe.flows.running import run_job, run_training
 from naopipe.pipeline.curation.job import Curation
 from naopipe.pipeline.extraction.job import Extraction
 from naopipe.pipeline.extraction.windows import plan_extraction
-from naopipe.pipeline.job import Job, Request
+from naopipe.pipeline.job import Request
 from naopipe.pipeline.presets import Config
 from naopipe.pipeline.summary import Summary
 
@@ -57,7 +55,7 @@ def train(
     model: str,
     store: Path,
     preset: str = "default",
-    features: str | None = None,
+    features: str | list[str] | None = None,
     labels: list[Path] | None = None,
     run: Path | None = None,
     config: Path | None = None,
@@ -67,28 +65,7 @@ def train(
     from naopipe.model.catalogue import build_trainer
 
     settings = Config(preset, config, overrides or {})
-    trainer = build_trainer(model, store, settings, features=features, labels=labels or (), run=run)
-    trainer.fit()
+    build = partial(build_trainer, model, store, settings, features=features, labels=labels or (), run=run)
+    trainer = build()
+    run_training(trainer, build, settings)
     return trainer.run.path
-
-
-def run_job(job: Job) -> Summary:
-    """Inside a flow: a task for each pending video. One that fails is a failed task, and the flow goes on."""
-    job.begin()
-    if job.pending:
-        _run_tasks(job)
-    return job.finish()
-
-
-def _run_tasks(job: Job) -> None:
-    @task(name="video", task_run_name="{video_id}", cache_policy=NO_CACHE, persist_result=False)
-    def process(video_id: str) -> State[None] | None:
-        error = job.process(video_id)
-        return Failed(message=error) if error else None
-
-    runner: ThreadPoolTaskRunner[Any] = ThreadPoolTaskRunner(job.engine.videos_at_once)
-    futures: dict[PrefectFuture[Any], str]
-    with runner, job.tracking() as track:
-        futures = {runner.submit(process, {"video_id": video_id}): video_id for video_id in job.pending}
-        for future in as_completed(list(futures)):
-            track(futures[future], None if future.state.is_completed() else future.state.message)

@@ -1,0 +1,133 @@
+"""The flows that deployments run. Each takes one TOML file, and reads it again on every run."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from filelock import Timeout
+from prefect import State, flow, get_run_logger
+from prefect.states import Completed, Failed
+
+from naopipe.annotations.errors import InputError, UnfinishedError
+from naopipe.annotations.samples import TEST
+from naopipe.flows.running import run_job, run_training
+from naopipe.pipeline.arrivals import still_arriving
+from naopipe.pipeline.curation.job import Curation
+from naopipe.pipeline.extraction.windows import plan_extraction
+from naopipe.pipeline.job import Job, Request
+from naopipe.pipeline.presets import Config
+from naopipe.pipeline.settings import DeploymentSettings
+from naopipe.pipeline.store.root import Store
+
+
+@flow(name="curate-ek100", persist_result=False)
+def curation(config: Path) -> State[None]:
+    """Label the new and changed videos."""
+    return _run(config, Round.curate)
+
+
+@flow(name="extract-features", persist_result=False)
+def extraction(config: Path) -> State[None]:
+    """Store the features of the new and changed videos."""
+    return _run(config, Round.extract)
+
+
+@flow(name="train", persist_result=False)
+def training(config: Path) -> State[None]:
+    """Train, if the features, the labels or the settings have changed."""
+    return _run(config, Round.train)
+
+
+@flow(name="pipeline", persist_result=False)
+def chain(config: Path) -> State[None]:
+    """Curate, extract and train, each as far as its inputs have changed."""
+    return _run(config, Round.chain)
+
+
+class Round:
+    """One scheduled run's steps, and what they have to tell."""
+
+    def __init__(self, file: Path) -> None:
+        self.settings = Config(file=file).read(DeploymentSettings)
+        self.config = Config(self.settings.preset, file)
+        self.notes: list[str] = []
+        self.has_failures = False
+        self._extracted: str | None = None
+
+    def chain(self) -> None:
+        """Only EK-100 can be curated, CA-EAA uses no boxes, and videos without labels train nothing."""
+        if self.settings.annotations and self.settings.dataset == "ek100" and self.settings.model != "ca-eaa":
+            self.curate()
+        self.extract()
+        if self.settings.annotations and self.settings.model != "none":
+            self.train()
+
+    def curate(self) -> None:
+        if not self.settings.annotations:
+            raise InputError(f"Curation needs annotations. Add them under [deployment] in {self.config.file}.")
+        self._work(Curation(self._request([split for split in self.settings.splits if not split.startswith(TEST)])))
+
+    def extract(self) -> None:
+        self._extracted = self._work(plan_extraction(self._request(self.settings.splits)))
+
+    def train(self) -> None:
+        from naopipe.model.catalogue import build_trainer
+
+        settings = self.settings
+        features = settings.features or self._extracted
+        build = partial(
+            build_trainer, settings.model, settings.store, self.config, features=features, labels=settings.labels
+        )
+        trainer = build()
+        epochs = trainer.remaining_epochs
+        run_training(trainer, build, self.config)
+        self._note(f"train: {epochs} new epochs in {trainer.run.path}")
+
+    def arriving_annotations(self) -> set[Path]:
+        """Half a table would pass for a smaller data set."""
+        place = self.settings.annotations
+        paths = (list(place.glob("[!.]*")) if place.is_dir() else [place]) if place else []
+        return still_arriving(filter(Path.is_file, (*paths, *self.settings.labels)), self.settings.settle_seconds)
+
+    def _request(self, splits: list[str]) -> Request:
+        settings = self.settings
+        return Request(
+            settings.videos,
+            settings.annotations,
+            settings.store,
+            self.config,
+            splits,
+            dataset=settings.dataset,
+            labels=settings.labels,
+            settle_seconds=settings.settle_seconds,
+        )
+
+    def _work(self, job: Job) -> str:
+        summary = run_job(job)
+        self.has_failures |= bool(summary.failed)
+        counts = {"new": summary.computed, "failed": summary.failed, "still being copied": job.arriving}
+        told = [f"{len(videos)} {name}" for name, videos in counts.items() if videos or name == "new"]
+        self._note(f"{job.command}: {', '.join(told)}")
+        return summary.name
+
+    def _note(self, text: str) -> None:
+        self.notes.append(text)
+        get_run_logger().info("%s", text)
+
+
+def _run(file: Path, steps: Callable[[Round], None]) -> State[None]:
+    """Prefect's limit holds within one deployment, and while the server lives. The store's lock holds across all."""
+    try:
+        work = Round(file)
+        store = Store(work.settings.store)
+        store.exists()
+        store.path.mkdir(parents=True, exist_ok=True)
+        with store.lock("deployment", blocking=False):
+            if arriving := work.arriving_annotations():
+                return Completed(name="Skipped", message=f"{min(arriving)} is still being copied.")
+            steps(work)
+    except Timeout:
+        return Completed(name="Skipped", message=f"An earlier run is still at work on {store.path}.")
+    except (InputError, UnfinishedError) as error:
+        return Failed(message=str(error))
+    return (Failed if work.has_failures else Completed)(message="; ".join(work.notes))

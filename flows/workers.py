@@ -1,0 +1,138 @@
+"""What runs on a Dask worker: it takes a GPU and a share of the cores, loads a job once, and does its videos."""
+
+import contextlib
+import functools
+import gc
+import io
+import itertools
+import os
+import pickle
+import socket
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import cloudpickle
+from distributed import Worker, WorkerPlugin, get_worker
+from filelock import BaseFileLock, FileLock, Timeout
+
+from naopipe.annotations.errors import InputError
+from naopipe.pipeline.digests import value_digest
+from naopipe.pipeline.job import Job
+
+Content = TypeVar("Content")
+_VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
+
+
+class Parcel(Generic[Content]):
+    """An object for a process that has another working directory. The scheduler sees only bytes."""
+
+    def __init__(self, content: Content) -> None:
+        file = io.BytesIO()
+        _AbsolutePaths(file).dump(content)
+        self._pickled, self._folder = file.getvalue(), Path.cwd()
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[Content]:
+        """Within the block, the paths that settings hold as text lead where they do for the command."""
+        if not self._folder.is_dir():
+            raise InputError(f"{socket.gethostname()} has no {self._folder}. Workers must see the command's files.")
+        with contextlib.chdir(self._folder):
+            yield pickle.loads(self._pickled)
+
+
+class _AbsolutePaths(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: object) -> Any:
+        return (Path, (str(value.absolute()),)) if isinstance(value, Path) else super().reducer_override(value)
+
+
+class Seat:
+    """A worker's number among those that share its machine's cores. One that replaces a dead worker gets its number."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        for self.number in itertools.count():
+            self._lock: BaseFileLock = FileLock(folder / f"{self.number}.lock", blocking=False, thread_local=False)
+            with contextlib.suppress(Timeout):
+                self._lock.acquire()
+                break
+        (folder / f"{self.number}.seat").touch()
+
+    def claim_hardware(self, device: str = "auto") -> None:
+        """The other GPUs are hidden, so that no library in this process can stray onto them."""
+        import torch
+
+        from naopipe.pipeline.video.decoding import share_cores
+
+        share_cores(len(list(self._folder.glob("*.seat"))))
+        listed = os.environ.get(_VISIBLE_GPUS)
+        gpus = listed.split(",") if listed else list(map(str, range(torch.cuda.device_count())))
+        if gpus and not device.startswith("cuda:"):
+            os.environ[_VISIBLE_GPUS] = gpus[self.number % len(gpus)]
+
+
+@functools.cache  # for the life of the process
+def _take_seat(scratch: Path, cluster_id: str) -> Seat:
+    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    return Seat(scratch / f"seats-{value_digest([cluster_id, socket.gethostname(), cores])[:12]}")
+
+
+class Shift(WorkerPlugin):
+    """A job on one worker. The scheduler hands it to those that join later, too."""
+
+    def __init__(self, parcel: Parcel[Job], cluster_id: str) -> None:
+        self.name = f"naopipe-{uuid.uuid4().hex}"
+        self._parcel, self._cluster_id = parcel, cluster_id
+        self._job: Job | None = None
+
+    def setup(self, worker: Worker) -> None:
+        """Runs in the worker's event loop, so the models wait for the first task."""
+        self._seat = _take_seat(Path(worker.local_directory).parent, self._cluster_id)
+        self._loading, self._has_ended = threading.Lock(), False
+
+    def teardown(self, worker: Worker) -> None:
+        self._has_ended = True
+        if self._job:
+            self._job.stop()
+            self._job = None
+            gc.collect()  # a job refers to itself, and would keep its models on the GPU
+
+    def job(self) -> Job:
+        with self._loading:
+            if not (job := self._job):
+                with self._parcel.opened() as job:
+                    self._seat.claim_hardware(job.compute.device)
+                    job.load()
+                self._room, self._job = threading.Semaphore(job.capacity()), job
+            return job
+
+    def process(self, video_id: str) -> str | None:
+        job = self.job()
+        # Dask would take a KeyboardInterrupt, which is how a stopped pass ends, for the worker's own.
+        with self._room, contextlib.suppress(KeyboardInterrupt):
+            if not self._has_ended:
+                return job.process(video_id, read_ahead=False)  # the next video may go to any worker
+        return f"The worker on {socket.gethostname()} was stopped during {video_id}. Run again."
+
+
+def load(name: str) -> int:
+    """Returns how many videos the worker does at once."""
+    return _shift(name).job().capacity()
+
+
+def process(name: str, video_id: str) -> str | None:
+    return _shift(name).process(video_id)
+
+
+def run(parcel: Parcel[Callable[[], Content]], cluster_id: str) -> Content:
+    _take_seat(Path(get_worker().local_directory).parent, cluster_id).claim_hardware()
+    with parcel.opened() as work:
+        return work()
+
+
+def _shift(name: str) -> Shift:
+    shift = get_worker().plugins[name]
+    assert isinstance(shift, Shift)
+    return shift
