@@ -38,6 +38,8 @@ def curate_ek100(
     config: options.ConfigFile = None,
     device: options.Device = None,
     decoder: options.Decoder = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
     dry_run: options.DryRun = False,
     inline: options.Inline = False,
 ) -> None:
@@ -52,6 +54,7 @@ def curate_ek100(
         "curation": {"method": method and method.value, "class_file": class_file, "corrections": corrections}
         | assign_roles(detectors or ()),
         "compute": {"device": device, "decoder": decoder},
+        "cluster": {"workers": workers, "scheduler": scheduler},
     }
     run_job(
         Curation(Request(videos, annotations, store, Config(preset, config, overrides), splits or (), dry_run)), inline

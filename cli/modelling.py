@@ -1,6 +1,7 @@
 """The commands that train and use models."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,6 +9,7 @@ from typer import Argument, Option
 
 from naopipe.annotations.errors import InputError
 from naopipe.cli import options
+from naopipe.cli.running import check_settings
 
 if TYPE_CHECKING:
     pass
@@ -26,6 +28,7 @@ def train(
     preset: options.Preset = "default",
     config: options.ConfigFile = None,
     device: options.Device = None,
+    scheduler: options.Scheduler = None,
     dry_run: options.DryRun = False,
     inline: options.Inline = False,
 ) -> None:
@@ -34,8 +37,11 @@ def train(
     from naopipe.model.catalogue import build_trainer
     from naopipe.pipeline.presets import Config
 
-    settings = Config(preset, config, {"training": {"epochs": epochs, "seed": seed}, "compute": {"device": device}})
-    trainer = build_trainer(model, store, settings, features=features, labels=labels or (), run=run)
+    where = {"compute": {"device": device}, "cluster": {"scheduler": scheduler}}
+    settings = Config(preset, config, {"training": {"epochs": epochs, "seed": seed}, **where})
+    check_settings(settings, inline)
+    build = partial(build_trainer, model, store, settings, features=features, labels=labels or (), run=run)
+    trainer = build()
     if trainer.team.leads:
         printing.training_plan(trainer)
     if dry_run:
@@ -43,9 +49,9 @@ def train(
     if inline or trainer.team.size > 1 or not trainer.remaining_epochs:
         trainer.fit()
     else:
-        from naopipe.flows.launch import launch
+        from naopipe.flows.launch import launch_training
 
-        launch("train", trainer.fit, prepare=trainer.prepare)
+        launch_training(trainer, build, settings)
     if trainer.team.leads:
         printing.run(trainer.run.path, trainer.state)
 

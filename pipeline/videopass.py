@@ -71,8 +71,7 @@ class Engine:
             console.print("Decoding on the CPU. For NVDEC, install naopipe[nvdec] and the driver's video libraries.")
         free_gib = torch.cuda.mem_get_info(hardware.device)[0] / 2**30 if on_gpu else 0
         self.batch_size = settings.batch_size or (32 if free_gib > 36 else 8 if free_gib > 12 else 2)
-        # While one video is indexed, hashed or written, the others keep a GPU busy.
-        self.videos_at_once = settings.videos_at_once or (3 if on_gpu else 1)
+        self.videos_at_once = settings.videos_on(gpu=on_gpu)
         spare_cores = max(0, cores() - 1) // self.videos_at_once - 1  # beyond the models' thread and each pass's
         self.decoding = Decoding(
             settings.decoder, hardware.device, settings.decoder_threads, settings.deadline_seconds, max(0, spare_cores)

@@ -10,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from naopipe.annotations.errors import InputError
+from naopipe.annotations.errors import InputError, UnfinishedError
 from naopipe.annotations.files import replacing, write_text
 from naopipe.model.training.task import Metrics
 
@@ -114,4 +114,7 @@ class Run:
 
 def _save(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str]) -> None:
     with replacing(path) as scratch:
-        save_file(tensors, scratch, metadata)
+        try:
+            save_file(tensors, scratch, metadata)
+        except SafetensorError as error:  # which is how it reports a full disk
+            raise UnfinishedError(path.parent, error) from None
