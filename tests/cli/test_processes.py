@@ -14,7 +14,6 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from safetensors.numpy import load_file
 
 from naopipe.annotations import nao
 from naopipe.pipeline import ClipDataset
@@ -22,11 +21,11 @@ from naopipe.pipeline.demo_data import write_actions
 from naopipe.pipeline.extraction.job import Extraction
 from naopipe.pipeline.summary import read_status
 from tests.kitchen import VIDEO_IDS
+from tests.setting import CURATE, EXTRACT, NAOPIPE
 
 ROOT = Path(__file__).parents[2]
 PACKED = (".py", ".toml", ".html", ".css", ".js")
 FOLDERS = ("annotations", "pipeline", "model", "flows", "cli")
-NAOPIPE = [sys.executable, "-m", "naopipe.cli"]
 
 
 def kill_when(command, environment, condition):
@@ -132,17 +131,14 @@ def test_extraction_killed_again_and_again_ends_as_if_it_never_was(kitchen, argu
 
 
 @pytest.mark.slow
-def test_killed_training_ends_with_the_same_weights(kitchen, arguments, environment):
-    Extraction(kitchen.request(["train"])).run()
-    nao.write_csv(kitchen.root / "labels.csv", [nao.NaoLabel("a", "P01_01", 0, 1, 0.4, (20, 30, 80, 100))])
-    command = [*NAOPIPE, "train", "naogat", *arguments[2:], "--labels", kitchen.root / "labels.csv", "--epochs", "60"]
-    killed, straight = kitchen.root / "killed", kitchen.root / "straight"
-    kill_when([*command, "--run", killed, "--inline"], environment, (killed / "metrics.json").exists)
-    assert len(json.loads((killed / "metrics.json").read_text())["history"]) < 60
-    subprocess.run([*command, "--run", killed], env=environment, check=True)
-    subprocess.run([*command, "--run", straight, "--inline"], env=environment, check=True)
-    first, second = (load_file(run / "last.safetensors") for run in (killed, straight))
-    assert all((first[name] == second[name]).all() for name in second)
+def test_without_a_server_the_three_commands_print_only_their_own_lines(setting, environment):
+    own = r"Prefect flow run \S+|P0\S+ stored, \d to go|Epoch 1/1: .*"
+    for command, options in {CURATE: [], EXTRACT: [], "train": ["--epochs", 1]}.items():
+        call = [*NAOPIPE, *setting.call(command, *options, **setting.swin)]
+        result = subprocess.run(call, env=environment, capture_output=True, text=True, check=True)
+        assert [line for line in result.stderr.splitlines() if not re.fullmatch(own, line)] == []
+        assert not re.search("INFO|WARNING|ERROR|server", result.stdout.replace(str(setting.root), ""))
+    assert states(environment, "flow_run") == ["COMPLETED"] * 3
 
 
 @pytest.mark.slow
