@@ -3,16 +3,13 @@
 import json
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from naopipe.annotations.errors import InputError
 from naopipe.cli import options
 from naopipe.cli.running import check_settings
-
-if TYPE_CHECKING:
-    pass
 
 
 def train(

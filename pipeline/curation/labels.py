@@ -62,10 +62,14 @@ class Labeller:
         labels = [self._correct(self._label(sample, place)) for sample, place in places.items()]
         if unused := len(corrections) - sum(self._corrections.find(label) is not None for label in labels):
             console.print(f"{unused} corrections of {split} are for another frame or noun, and are not applied.")
+        kept = None
         if path.is_file() and not is_ours:
             kept = path.rename(path.with_name(f"edited-{file_digest(path)[:8]}-{path.name}"))
-            console.print(f"{path} is not as curation left it. That version is kept as {kept.name}.")
         nao.write_csv(path, labels)
+        if kept and kept.read_bytes() == path.read_bytes():  # a run was cut short between the CSV and its twin
+            kept.unlink()
+        elif kept:
+            console.print(f"{path} is not as curation left it. That version is kept as {kept.name}.")
         info = {
             "description": "Model-labelled next-active objects. The actions are those of EPIC-KITCHENS-100.",
             "models": self._manifest.description,

@@ -107,6 +107,13 @@ def test_an_edited_label_file_is_kept(curate):
     assert [each.read_text() for each in path.parent.glob("edited-*")] == [edited]
 
 
+def test_a_label_file_whose_twin_was_never_written_is_not_taken_for_edited(curate):
+    path = curate([(PAN, LEFT, 0.3)])[0].labels["train"].path
+    path.with_suffix(".json").unlink()
+    curate(None)
+    assert path.with_suffix(".json").is_file() and not list(path.parent.glob("edited-*"))
+
+
 def test_ek55s_classes_without_their_file_are_refused_before_any_work(curate, kitchen):
     (kitchen.annotations / "EPIC_noun_classes.csv").unlink()
     with pytest.raises(InputError, match=r"EPIC_noun_classes\.csv"):
