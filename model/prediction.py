@@ -68,9 +68,12 @@ def predict_video(
     if not 0.01 <= every_seconds <= 3600:
         raise InputError(f"--every is {every_seconds:g}. Give 0.01 to 3600 seconds.")
     folder = Run(Path(run))
-    identity = folder.require_state().identity
+    state = folder.require_state()
+    identity = state.identity
     if "naogat" not in identity:
         raise InputError(f"{run} is a run of CA-EAA, which finds no objects. Give a run of NAOGAT.")
+    if not state.history[-1]["losses"]["noun"]:
+        raise InputError(f"{run} was trained without any box, so it finds no objects. Train it with --labels.")
     index = read_index(Path(video))
     manifest = find_extraction(find_store(folder, store), identity["features"], TRAIN)
     replay, table = Replay(manifest, backbone, detector, device), manifest.table
