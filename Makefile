@@ -17,7 +17,8 @@ test: lint
 # that need Python 3.12.
 test-slow: .venv/installed $(DETECTRON2)/installed
 	$(BIN)/pytest -m slow --ignore $(PROOF)
-	$(DETECTRON2)/bin/python -m pytest -m 'slow or not slow' $(PROOF) tests/video tests/pipeline tests/model
+	$(DETECTRON2)/bin/python -m pytest -m 'slow or not slow' $(PROOF)
+	$(DETECTRON2)/bin/python -m pytest tests/video tests/pipeline tests/model
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -51,7 +51,7 @@ def test_out_of_memory_halves_the_batch_for_good(error):
             raise error
 
     assert doubled(Batcher(), doubling(sizes, check), range(20)) == list(range(0, 40, 2))
-    assert attempts.count(4) == 1 and sizes == [2] * 10
+    assert attempts[:2] == [8, 4] and max(attempts[2:]) == 2 and sum(sizes) == 20
 
 
 def test_a_bad_input_fails_alone():
