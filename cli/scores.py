@@ -11,7 +11,9 @@ _SUBSETS = ("overall", "unseen", "tail")
 def figures(values: Mapping[str, Any]) -> None:
     """Whichever of the keys that docs/evaluation.md lists are there."""
     if values.get("left_out"):
-        say(f"Without a clip, and counted as misses{_counts(values['left_out'])}.")
+        say(
+            f"{sum(values['left_out'].values())} actions have no clip and count as misses{_counts(values['left_out'])}."
+        )
     if missing := values.get("actions_without_predictions"):
         say(f"{missing} actions have no prediction, and count as misses. The official script refuses such a file.")
     if "overall" in values:

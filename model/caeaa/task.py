@@ -47,7 +47,9 @@ class CaEaaTask:
     ) -> None:
         """With the identity of a `trained` run and its `tuned` strengths, the task is to score that on one `split`."""
         self._settings, self._tuned = settings, trained["tuned"] if trained else None
-        manifests = [open_extraction(Store(store), name, kinds=(WINDOWS, FEATURES)) for name in features or [""]]
+        manifests = [
+            open_extraction(Store(store), name, kinds=(WINDOWS, FEATURES), labelled=True) for name in features or [""]
+        ]
         self.table, self._gap = manifests[0].table, manifests[0].gap_seconds
         self._objective = settings.objective or ("recall" if self.table.dataset.startswith("ek100") else "accuracy")
         self._modalities = _name_apart([each for manifest in manifests for each in modalities_of(manifest)])

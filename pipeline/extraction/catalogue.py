@@ -9,11 +9,17 @@ from naopipe.pipeline.store.root import Store
 
 
 def open_extraction(
-    store: Store, name: str | None = None, gap_seconds: float | None = None, kinds: Collection[str] = (FEATURES,)
+    store: Store,
+    name: str | None = None,
+    gap_seconds: float | None = None,
+    kinds: Collection[str] = (FEATURES,),
+    *,
+    labelled: bool = False,
 ) -> Manifest:
     """The store's extraction or import that has one of these kinds. `name` is its name, or a part that only it has.
 
     Of several, those that hold no video are passed over, and so are EK-100's with another gap than its labels'.
+    For `labelled` work, so are those that were made without annotations.
     """
     store.require()
     names = _feature_jobs(store)
@@ -25,6 +31,7 @@ def open_extraction(
     fitting = named = [each for each in offered if (name or "") in each.name]
     if len(named) > 1:
         stored = [each for each in named if any(standing.entries for standing in each.standings().values())]
+        stored = [each for each in stored if each.splits or not labelled]
         fitting = [
             each for each in stored if gap_seconds in (None, each.gap_seconds) or each.table.dataset != "ek100"
         ] or named

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import numpy as np
@@ -100,7 +101,9 @@ def test_the_paper_preset_has_ca_eaas_schedule_and_drops_short_histories(folder)
 @pytest.mark.parametrize(("windows", "rate"), [({}, 2), ({"stride": 1}, 4)])
 def test_it_trains_on_naogats_cache_and_on_windows_with_their_detections(kitchen, windows, rate):
     backbone = f"hf:{save_timm('test_resnet', kitchen.root / 'resnet')}"
-    plan_extraction(kitchen.request(extraction={"backbone": backbone}, windows=windows)).run()
+    request = kitchen.request(extraction={"backbone": backbone}, windows=windows)
+    plan_extraction(request).run()
+    plan_extraction(dataclasses.replace(request, annotations=None)).run()  # no rival, as it has no labels
     training = trainer(kitchen.store, None, None)
     metrics = training.fit().history[0]["metrics"]
     assert metrics["inputs"]["objects"]["width"] == 353 and metrics["left_out"] == {"starts_too_early": 1}
