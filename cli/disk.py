@@ -36,7 +36,7 @@ def show(usage: "Usage") -> None:
     print("Disk")
     for each in usage.products:
         users = ", ".join(each.jobs + each.runs) or ("users unknown" if usage.unreadable else "unused")
-        print(f"{decimal(each.bytes):>10}  {each.name}: {each.videos} stored; {users}")
+        print(f"{decimal(each.bytes):>10}  {each.name}: {each.videos} videos; {users}")
     for name, size in usage.folders.items():
         print(f"{decimal(size):>10}  {name}")
     if usage.leftovers:
