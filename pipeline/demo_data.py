@@ -3,8 +3,6 @@
 The cup, the spoon and the saucer are real, so real detectors find them. The actions are made up.
 """
 
-import csv
-import io
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -14,7 +12,8 @@ from numpy.typing import NDArray
 from PIL import Image
 from skimage.data import coffee
 
-from naopipe.annotations.files import replacing, write_text
+from naopipe.annotations.files import replacing
+from naopipe.annotations.nao import write_rows
 from naopipe.pipeline.video.writing import write_video
 
 _SIZE = (360, 540)
@@ -50,9 +49,9 @@ def generate(folder: Path) -> tuple[Path, Path]:
         ]
         write_actions(annotations, split, actions)
     write_classes(annotations, _VERBS, _NOUNS)
-    _write_csv(annotations / "EPIC_100_tail_verbs.csv", ["verb"], [[_VERBS.index("stir")]])
-    _write_csv(annotations / "EPIC_100_tail_nouns.csv", ["noun"], [[_NOUNS.index("saucer")]])
-    _write_csv(annotations / "EPIC_100_unseen_participant_ids_validation.csv", ["participant_id"], [["P03"]])
+    write_rows(annotations / "EPIC_100_tail_verbs.csv", [["verb"], [_VERBS.index("stir")]])
+    write_rows(annotations / "EPIC_100_tail_nouns.csv", [["noun"], [_NOUNS.index("saucer")]])
+    write_rows(annotations / "EPIC_100_unseen_participant_ids_validation.csv", [["participant_id"], ["P03"]])
     return videos, annotations
 
 
@@ -72,21 +71,15 @@ def write_actions(folder: Path, split: str, actions: Iterable[tuple[str, str, fl
     """Each action is its id, its video, its start in seconds, its verb and its noun."""
     header = ("narration_id", "participant_id", "video_id", "start_timestamp", "verb_class", "noun_class")
     rows = [(name, video_id[:3], video_id, _timestamp(start), *label) for name, video_id, start, *label in actions]
-    _write_csv(folder / f"EPIC_100_{split}.csv", header, rows)
+    write_rows(folder / f"EPIC_100_{split}.csv", [header, *rows])
 
 
 def write_classes(folder: Path, verbs: Sequence[str], nouns: Sequence[str]) -> None:
     for kind, names in {"verb": verbs, "noun": nouns}.items():
         rows = [(number, name, [name]) for number, name in enumerate(names)]
-        _write_csv(folder / f"EPIC_100_{kind}_classes.csv", ("id", "key", "instances"), rows)
+        write_rows(folder / f"EPIC_100_{kind}_classes.csv", [("id", "key", "instances"), *rows])
 
 
 def _timestamp(seconds: float) -> str:
     minutes, hundredths = divmod(round(100 * seconds), 6000)
     return f"{minutes // 60:02}:{minutes % 60:02}:{hundredths / 100:05.2f}"
-
-
-def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([header, *rows])
-    write_text(path, text.getvalue())

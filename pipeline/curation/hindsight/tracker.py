@@ -16,13 +16,13 @@ from transformers.models.sam2_video.modeling_sam2_video import get_1d_sine_pe
 
 from naopipe.pipeline.detectors import boxes
 from naopipe.pipeline.detectors.hub import load_network
+from naopipe.pipeline.extraction.backbones import IMAGENET_MEAN, IMAGENET_STD
 from naopipe.pipeline.hardware import Hardware, require_finite
 from naopipe.pipeline.video.frames import interpolate
 
 _SIDE = 512  # half of SAM 2's own: a quarter of the encoder's work, and a sixteenth of the attention's
 _STRIDES = (4, 8, 16)
 _RECENT_MEMORIES = 3
-_IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 _CORNER_LABELS, _NO_POINT = (2, 3), -1
 _NO_OBJECT_LOGIT = -1024
 _STRAY_SHARE = 0.005
@@ -72,7 +72,9 @@ class Tracker:
     def _encode(self, frames: Tensor, needed: Tensor) -> tuple[list[Tensor], Tensor]:
         """The needed frames' maps at each stride, F x C x H x W, and the coarsest one's positions, HW x 1 x C."""
         pixels = torch.cat([interpolate(frames[each, None], (_SIDE, _SIDE)) for each in needed.tolist()])
-        seen = self._model.get_image_features(normalize(pixels.float() / 255, *_IMAGENET), return_dict=True)
+        seen = self._model.get_image_features(
+            normalize(pixels.float() / 255, IMAGENET_MEAN, IMAGENET_STD), return_dict=True
+        )
         levels = [
             level.permute(1, 2, 0).unflatten(2, (_SIDE // stride, -1))
             for level, stride in zip(seen.fpn_hidden_states, _STRIDES, strict=True)
