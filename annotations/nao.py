@@ -27,7 +27,6 @@ class Step(StrEnum):
     OFFICIAL_HAND_OBJECT = "official_hand_object"
     OPEN_VOCABULARY_HAND = "open_vocabulary_hand"
     # Hindsight.
-    STAYED_IN_PLACE = "stayed_in_place"
     TRACKED_AND_DETECTED = "tracked_and_detected"
     TRACKED = "tracked"
     # Corrections.

@@ -19,8 +19,8 @@ class CurationSettings(Section):
     hands: str | None = None
     fallback_hands: str | None = None
     """For videos without an official hand-object file beside them, unless `hands` is set."""
-    tracker: HubModel = "hf:facebook/sam2.1-hiera-tiny"
-    crop_classifier: HubModel = "hf:google/siglip-base-patch16-224"
+    tracker: HubModel = "hf:facebook/sam2.1-hiera-small"
+    crop_classifier: HubModel = "hf:google/siglip2-base-patch16-224"
     corrections: str | None = None
     """A file saved from the report, to add to the store's corrections."""
 
@@ -30,7 +30,7 @@ class CurationSettings(Section):
     hand_threshold: Probability = 0.5
     open_vocabulary_hand_threshold: Probability = 0.1
     crop_threshold: Probability = 0.2
-    hindsight_threshold: Probability = 0.4
+    hindsight_threshold: Probability = 0.5
     class_file: str | None = None
     class_offset: int | None = None
 

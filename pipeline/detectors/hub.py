@@ -69,20 +69,12 @@ class OpenVocabularyDetector(Detector):
         self._model, self._processor = _load(transformers.AutoModelForZeroShotObjectDetection, folder, hardware)
         self.class_names, self.class_count = list(nouns), len(nouns)
         self._pads_to_square = self._model.config.model_type == "owlv2"
-        tokens = transformers.AutoTokenizer.from_pretrained(folder)(
-            [f"a photo of a {spoken(noun)}" for noun in (*nouns, _HAND)],
-            padding=True,
-            truncation=True,
-            max_length=self._model.config.text_config.max_position_embeddings,
-            return_tensors="pt",
-        )
-        text_and_vision = getattr(self._model, self._model.config.model_type)
-        with torch.inference_mode():
-            self._queries = text_and_vision.get_text_features(**tokens.to(hardware.device)).pooler_output
+        self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+        self._queries = self._embed([*map(spoken, nouns), _HAND])
 
     @torch.inference_mode()
     def detect(self, frames: Frames) -> Detections:
-        return self.choose(*self.score_patches(frames))
+        return self.choose(*self.score_patches(frames)[:2])
 
     def choose(self, boxes_xyxy: Tensor, scores: Tensor) -> Detections:
         objects = _best_pairs(boxes_xyxy, scores[..., :-1], _CANDIDATES, _NMS_IOU)
@@ -91,17 +83,38 @@ class OpenVocabularyDetector(Detector):
         return objects.with_hands(Hands(hands.boxes_xyxy, hands.scores, held))
 
     @torch.inference_mode()
-    def score_patches(self, frames: Frames) -> tuple[Tensor, Tensor]:
-        """Each patch's box, N x P x 4, and its score for each noun and then the hand, N x P x (C + 1)."""
+    def score_patches(self, frames: Frames, phrases: Sequence[str] = ()) -> tuple[Tensor, Tensor, Tensor]:
+        """Each patch's box, N x P x 4, and its score for each noun and then the hand, N x P x (C + 1).
+
+        Last comes its score for its frame's own phrase, N x P, which is 0 without `phrases`.
+        """
         inputs = self._processor(frames.pixels, return_tensors="pt", input_data_format="channels_first")
         with self._hardware.autocast():
             feature_map = self._model.image_embedder(inputs["pixel_values"])[0].float()
         patches = feature_map.flatten(1, 2)
-        logits = self._model.class_predictor(patches, self._queries[None])[0]
         relative = box_convert(self._model.box_predictor(patches, feature_map), "cxcywh", "xyxy")
         extent = (max(frames.size),) * 2 if self._pads_to_square else frames.size
         boxes_xyxy = boxes.clip(boxes.scale(relative, *extent), *frames.size)
-        return boxes_xyxy, logits.sigmoid() * boxes.has_area(boxes_xyxy)[..., None]
+
+        def score(queries: Tensor) -> Tensor:
+            logits: Tensor = self._model.class_predictor(patches, queries)[0]
+            return logits.sigmoid() * boxes.has_area(boxes_xyxy)[..., None]
+
+        own = score(self._embed(phrases)[:, None])[..., 0] if phrases else patches.new_zeros(patches.shape[:2])
+        return boxes_xyxy, score(self._queries[None]), own
+
+    @torch.inference_mode()
+    def _embed(self, phrases: Sequence[str]) -> Tensor:
+        tokens = self._tokenizer(
+            [f"a photo of a {phrase}" for phrase in phrases],
+            padding=True,
+            truncation=True,
+            max_length=self._model.config.text_config.max_position_embeddings,
+            return_tensors="pt",
+        )
+        text_and_vision = getattr(self._model, self._model.config.model_type)
+        queries: Tensor = text_and_vision.get_text_features(**tokens.to(self._hardware.device)).pooler_output
+        return queries
 
 
 def _best_pairs(boxes_xyxy: Tensor, scores: Tensor, candidates: int, nms_iou: float) -> Detections:

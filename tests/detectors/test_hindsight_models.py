@@ -12,8 +12,11 @@ from naopipe.annotations import nao
 from naopipe.annotations.errors import InputError
 from naopipe.annotations.references import read_truth_csv
 from naopipe.pipeline.curation.hindsight.crops import CropClassifier
+from naopipe.pipeline.curation.hindsight.motion import camera_flows
 from naopipe.pipeline.curation.hindsight.tracker import Tracker
+from naopipe.pipeline.curation.hindsight.wording import Sought
 from naopipe.pipeline.curation.job import Curation
+from naopipe.pipeline.curation.settings import CurationSettings
 from naopipe.pipeline.demo_data import pan
 from naopipe.pipeline.detectors import boxes
 from naopipe.pipeline.hardware import Hardware
@@ -35,7 +38,7 @@ def clip():
 
 @pytest.fixture(scope="module")
 def tracker():
-    return Tracker(find_weights("hf:facebook/sam2.1-hiera-tiny").path, Hardware(torch.device("cpu")))
+    return Tracker(find_weights(CurationSettings().tracker).path, Hardware(torch.device("cpu")))
 
 
 def follow_in_a_session(model, frames, box):
@@ -46,30 +49,44 @@ def follow_in_a_session(model, frames, box):
     session.obj_with_new_inputs = [1]
     for frame in normalize(frames / 255, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]):
         output = model(session, frame=frame)
-    return masks_to_boxes(output.pred_masks[0] > 0)[0] * 4 + torch.tensor([0, 0, 4, 4]), output.object_score_logits
+    return output.pred_masks[0, 0] > 0
 
 
-def test_tracks_in_one_batch_end_where_transformers_own_session_takes_each(tracker, clip):
+def test_tracks_in_one_batch_end_where_transformers_own_session_takes_each(tracker, clip, monkeypatch):
+    monkeypatch.setattr("naopipe.pipeline.curation.hindsight.tracker._RECENT_MEMORIES", 6)
     clips = torch.stack([clip.flip(0), clip])
-    found, in_view = tracker.follow_back(clips, torch.tensor([0, 1]), torch.tensor([1, 3]), torch.tensor([SPOON, CUP]))
-    for track, (frames, box) in enumerate([(clips[0, :2], SPOON), (clips[1], CUP)]):
-        expected, presence = follow_in_a_session(tracker._model, frames.flip(0), box)
-        assert boxes.iou(found[track], expected) > 0.9  # the session's box includes stray specks
-        assert in_view[track].logit().item() == pytest.approx(presence.item(), abs=0.05)
+    tracks = tracker.follow(
+        tracker.encode(clips), torch.tensor([0, 1]), torch.tensor([1, 3]), torch.tensor([SPOON, CUP])
+    )
+    walks = [(0, 0, clips[0, :2].flip(0), SPOON), (0, 3, clips[0, 1:], SPOON), (1, 0, clips[1].flip(0), CUP)]
+    for track, end, frames, box in walks:
+        expected = follow_in_a_session(tracker._model, frames, box)
+        assert (tracks.masks[track, end] & expected).sum() > 0.97 * (tracks.masks[track, end] | expected).sum()
+        around = masks_to_boxes(expected[None])[0] * 4 + torch.tensor([0, 0, 4, 4])
+        assert boxes.iou(tracks.boxes_xyxy[track, end], around) > 0.85  # that box includes stray specks
 
 
 def test_an_object_that_was_not_there_yet_is_out_of_view(tracker, clip):
-    clips = torch.stack([torch.full_like(clip[0], 90), clip[0]])[None]
-    found, in_view = tracker.follow_back(clips, torch.tensor([0]), torch.tensor([1]), torch.tensor([CUP]))
-    assert in_view < 0.5 and not boxes.has_area(found).any()
+    encoded = tracker.encode(torch.stack([torch.full_like(clip[0], 90), clip[0]])[None])
+    tracks = tracker.follow(encoded, torch.tensor([0]), torch.tensor([1]), torch.tensor([CUP]))
+    assert boxes.has_area(tracks.boxes_xyxy[0]).tolist() == (tracks.quality[0] > 0.5).tolist() == [False, True]
 
 
-def test_crops_tell_the_cup_from_the_spoon(clip):
-    folder = find_weights("hf:google/siglip-base-patch16-224").path
+def test_the_trackers_features_give_the_cameras_pan(tracker, clip):
+    views = torch.stack([clip[0, :, 40:440, 0:400], clip[0, :, 10:410, 60:460]])
+    flow = camera_flows(tracker.encode(views[None]).levels[-1])[0, 0]
+    assert torch.tensor([0.5, 0.5, 1]) @ flow == pytest.approx([-60 / 400, 30 / 400], abs=0.015)
+
+
+def test_crops_tell_the_cup_from_the_spoon(tracker, clip):
+    folder = find_weights(CurationSettings().crop_classifier).path
     classifier = CropClassifier(folder, Hardware.choose("cpu"), ["board:chopping", "spoon", "cup"])
-    both = torch.tensor([CUP, [290.0, 300, 380, 430]]).expand(2, 2, 4)
-    opinions = classifier.log_probabilities(clip[[0, 0]], both, torch.tensor([2, 1]))
-    assert (opinions.exp() > 0.5).tolist() == [[True, False], [False, True]]
+    sought = [Sought(2, "cup", False, False), Sought(1, "spoon", False, False), Sought(0, "teaspoon", False, False)]
+    both = torch.tensor([CUP, [290.0, 300, 380, 430]])
+    masks = tracker.follow(tracker.encode(clip[None, :1]), torch.tensor([0, 0]), torch.tensor([0, 0]), both).masks[:, 0]
+    for each in (None, masks.expand(3, -1, -1, -1)):
+        opinions = classifier.log_probabilities(clip[[0, 0, 0]], both.expand(3, 2, 4), sought, each)
+        assert (opinions.exp() > 0.2).tolist() == [[True, False], [False, True], [False, True]]
     with pytest.raises(InputError, match="does not load as a SAM 2 model: It is a siglip model"):
         Tracker(folder, Hardware.choose("cpu"))
 

@@ -1,4 +1,7 @@
-"""Hindsight's reasoning. A test decides what the detector saw, and plain rules stand in for the two other models."""
+"""Hindsight's reasoning. A test stages a scene, and a tracker that knows the scene stands in for SAM 2."""
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -6,154 +9,226 @@ import torch
 
 from naopipe.annotations import nao
 from naopipe.annotations.errors import InputError
-from naopipe.annotations.samples import Sample
+from naopipe.annotations.samples import Sample, Vocabulary
 from naopipe.pipeline.curation.hindsight import crops, method, tracker
 from naopipe.pipeline.curation.hindsight.moments import clip_seconds
+from naopipe.pipeline.curation.hindsight.wording import Sought
 from naopipe.pipeline.curation.job import Curation
 from naopipe.pipeline.demo_data import write_actions
+from naopipe.pipeline.detectors import boxes
 from naopipe.pipeline.weights import Weights
 from tests.kitchen import NOUNS, snapshot, write_hand_objects, write_rulstm
 from tests.numbered import shown_numbers
 
 CUP, PAN = 1, 2
-LEFT, RIGHT, BELOW = (200, 270, 500, 540), (1400, 270, 1700, 540), (1400, 675, 1700, 945)
-START = 60  # the frame at which the action starts
+TAKE, WASH = 0, 2
+LEFT, RIGHT, BELOW = (200, 270, 500, 540), (1400, 270, 1700, 540), (1400, 560, 1700, 830)
+OBSERVED, START = 30, 60  # frames
+TO_VIDEO = np.array([192 / 1920, 160 / 1080] * 2)
+
+
+class Thing(NamedTuple):
+    kind: int
+    score: float
+    place: Callable
+    """Its box on each frame, or None."""
+    detected_from: int = 0
+
+
+def resting(kind, box, score=0.9):
+    return Thing(kind, score, lambda _: box)
+
+
+def brought(kind, origin, box, score=0.9, detected_from=0):
+    """At `origin` until a quarter of a second before the action, and at `box` from then on."""
+    return Thing(kind, score, lambda frame: origin if frame < START - 8 else box, detected_from)
 
 
 def in_video(box):
-    return pytest.approx(np.multiply(box, [192 / 1920, 160 / 1080] * 2), abs=0.01)
+    return pytest.approx(box * TO_VIDEO, abs=0.01)
 
 
 class Undecided:
     def __init__(self, *_):
         pass
 
-    def log_probabilities(self, pixels, boxes_xyxy, nouns):
-        return torch.zeros(boxes_xyxy.shape[:2])
+    def log_probabilities(self, pixels, boxes_xyxy, sought, masks=None):
+        return (boxes.has_area(boxes_xyxy) * 0.02).log()
+
+
+class Scripted:
+    """The camera stands still."""
+
+    def __init__(self, things, followed):
+        self.things, self.followed = things, followed
+
+    def encode(self, clips):
+        self.numbers = [shown_numbers(clip) for clip in clips]
+        maps = torch.randn(16, 8, 8, generator=torch.Generator().manual_seed(0)).expand(*clips.shape[:2], -1, -1, -1)
+        return tracker.Encoded([maps], maps, tuple(clips.shape[3:]))
+
+    def follow(self, encoded, rows, starts, boxes_xyxy):
+        tracks = tracker.Tracks.empty(encoded, len(rows), len(self.numbers[0]))
+        for track, (row, start, seed) in enumerate(zip(rows, starts, boxes_xyxy, strict=True)):
+            places = [[thing.place(number) or (0,) * 4 for number in self.numbers[row]] for thing in self.things]
+            paths = torch.tensor(places * TO_VIDEO).float()
+            tracks.boxes_xyxy[track] = paths[boxes.iou(paths[:, start], seed).argmax()]
+            self.followed.append(self.numbers[row])
+        return tracks._replace(quality=boxes.has_area(tracks.boxes_xyxy).float())
 
 
 @pytest.fixture
 def curate(kitchen, monkeypatch):
-    """One action at 2 s, with a hand at RIGHT. `follow` says where a box came from, or None for out of view."""
-    tracks = []
+    """One action at 2 s, with a hand that meets RIGHT and BELOW. Without `things`, the scene stays as it was."""
+    scene, followed = [], []
 
-    def run(before, during, follow=lambda box: box, noun=CUP, hand=True, **settings):
-        class Scripted(Undecided):
-            def follow_back(self, clips, rows, starts, boxes_xyxy):
-                tracks.extend(shown_numbers(clips[row, : start + 1]) for row, start in zip(rows, starts, strict=True))
-                ends = [follow(box) for box in boxes_xyxy]
-                found = torch.stack([torch.zeros(4) if end is None else end for end in ends])
-                return found, torch.tensor([float(end is not None) for end in ends])
-
-        monkeypatch.setattr(tracker, "Tracker", Scripted)
-        if before is not None:
-            tables = [[(kind, *box, score) for kind, box, score in seen] for seen in (before, during)]
-            tables = [tables[number >= START] for number in range(150)]
+    def run(*things, verb=TAKE, noun=CUP, hand=True, starts=(2.0,), **settings):
+        if things:
+            scene[:] = things
+            tables = [
+                [
+                    (each.kind, *each.place(n), each.score)
+                    for each in things
+                    if each.place(n) and n >= each.detected_from
+                ]
+                for n in range(150)
+            ]
             write_rulstm(kitchen.root / "rulstm/P01_01.MP4_detections.npy", tables)
             hands = [((0.85, 0.4, 0.95, 0.6), 0.9, 3, (0, 0), 1)] * hand
             write_hand_objects(kitchen.videos / "P01/hand-objects/P01_01.pkl", "P01_01", [(hands, [])] * 304)
-        write_actions(kitchen.annotations, "train", [("a", "P01_01", 2.0, 0, noun)])
+        write_actions(kitchen.annotations, "train", [(f"at{each}", "P01_01", each, verb, noun) for each in starts])
         settings = {"method": "hindsight", "detector": f"precomputed:{kitchen.root / 'rulstm'}"} | settings
         summary = Curation(kitchen.request(["train"], "paper", curation=settings | {"class_offset": 0})).run()
         assert not summary.failed
-        return nao.read_csv(summary.labels["train"].path)["a"]
+        run.labels = nao.read_csv(summary.labels["train"].path)
+        return run.labels["at2.0"]
 
     monkeypatch.setattr(crops, "CropClassifier", Undecided)
+    monkeypatch.setattr(tracker, "Tracker", lambda *_: Scripted(scene, followed))
     monkeypatch.setattr(method, "find_weights", lambda source, download: Weights(kitchen.root, source))
     names = [*NOUNS, *(f"thing{number}" for number in range(345))]
     rows = "".join(f"{number},{name}\n" for number, name in enumerate(names))
     (kitchen.annotations / "EPIC_noun_classes.csv").write_text(f"noun_id,class_key\n{rows}")
-    run.tracks = tracks
+    run.followed = followed
     return run
 
 
 def test_of_two_cups_it_takes_the_one_that_is_handled_where_the_paper_takes_the_clearer(curate):
-    cups = [(CUP, LEFT, 0.9), (CUP, RIGHT, 0.5)]
-    assert curate(cups, cups).box_xyxy == in_video(RIGHT)
-    assert curate(None, None, method="paper").box_xyxy == in_video(LEFT)
+    label = curate(resting(CUP, LEFT), resting(CUP, RIGHT, 0.5), verb=WASH)
+    assert (label.box_xyxy, label.source) == (in_video(RIGHT), "tracked_and_detected")
+    assert curate(verb=WASH, method="paper").box_xyxy == in_video(LEFT)
 
 
-def test_the_box_is_where_the_object_was_on_the_last_observed_frame(curate):
-    label = curate([(PAN, LEFT, 0.9)], [(CUP, RIGHT, 0.9)], lambda box: box + torch.tensor([0, 60, 0, 60]))
-    assert (label.box_xyxy, label.frame_seconds, label.source) == (in_video(BELOW), 1.0, "tracked")
-    every = [30, 37, 45, 52, 60, 67, 75, 82, 90]
-    assert curate.tracks == [every[:5], every[:7], every]
+def test_of_two_cups_at_the_hand_it_takes_the_one_that_is_carried(curate):
+    assert curate(resting(CUP, BELOW), brought(CUP, LEFT, RIGHT, 0.5)).box_xyxy == in_video(LEFT)
 
 
-def test_the_observed_frames_agreement_raises_the_score(curate):
-    def down(box):
-        return box + torch.tensor([0, 60, 0, 60])
-
-    alone, agreed = (curate([(CUP, place, 0.9)], [(CUP, RIGHT, 0.9)], down) for place in (LEFT, BELOW))
-    assert agreed.source == "tracked_and_detected" and agreed.box_xyxy == alone.box_xyxy
-    assert 0 < alone.score < agreed.score <= 1
+def test_the_box_is_where_the_object_was_on_the_last_observed_frame_though_it_is_not_detected_there(curate):
+    label = curate(brought(CUP, LEFT, RIGHT, detected_from=START))
+    assert (label.box_xyxy, label.frame_seconds, label.source) == (in_video(LEFT), 1.0, "tracked")
+    assert curate.followed == [[OBSERVED, 37, 45, 52, START, 70, 80, 90, 100, 110, 120]]
 
 
-def test_an_object_that_all_looks_find_in_one_place_is_not_tracked(curate):
-    label = curate([(CUP, RIGHT, 0.9)], [(CUP, RIGHT, 0.9)])
-    assert (label.source, label.box_xyxy, curate.tracks) == ("stayed_in_place", in_video(RIGHT), [])
+def test_a_clear_case_takes_one_track(curate):
+    label = curate(resting(CUP, RIGHT), resting(PAN, LEFT))
+    assert (label.box_xyxy, len(curate.followed)) == (in_video(RIGHT), 1)
 
 
 def test_an_object_out_of_view_gets_no_box_though_its_like_is_there(curate):
-    label = curate([(CUP, LEFT, 0.9)], [(CUP, RIGHT, 0.9)], lambda _: None)
+    label = curate(resting(CUP, LEFT), brought(CUP, None, RIGHT))
     assert (label.box_xyxy, label.reason) == (None, "out_of_view")
 
 
-def test_looks_that_lead_to_different_places_give_no_box(curate):
-    shifts = iter([-40.0, -80.0, -120.0])
-    label = curate([], [(CUP, RIGHT, 0.9)], lambda box: box + torch.tensor([1, 0, 1, 0]) * next(shifts))
-    assert (label.box_xyxy, label.reason) == (None, "evidence_disagrees")
+def test_a_rival_lowers_the_score_and_three_alike_leave_no_box(curate):
+    alone = curate(resting(CUP, RIGHT))
+    rivalled = curate(resting(CUP, RIGHT), resting(CUP, BELOW, 0.3))
+    assert alone.box_xyxy == rivalled.box_xyxy and 0 < rivalled.score < alone.score <= 1
+    tied = curate(*(resting(CUP, (1400, top, 1700, top + 130)) for top in (340, 480, 620)))
+    assert (tied.box_xyxy, tied.reason) == (None, "evidence_disagrees")
 
 
-def test_the_crop_classifier_settles_which_track_has_kept_to_the_object(curate, monkeypatch):
-    monkeypatch.setattr(Undecided, "log_probabilities", lambda _, __, boxes, ___: -(boxes[..., 0] - 20).abs() / 10)
-    shifts = iter([-40.0, -120.0, -80.0])
-    label = curate([], [(CUP, RIGHT, 0.9)], lambda box: box + torch.tensor([1, 0, 1, 0]) * next(shifts))
-    assert label.box_xyxy == in_video(LEFT)
+def test_the_crop_classifier_settles_what_the_other_cues_leave_open(curate, monkeypatch):
+    def prefers_low(_, pixels, boxes_xyxy, *__):
+        return (boxes.has_area(boxes_xyxy) * (0.02 + 0.5 * (boxes_xyxy[..., 1] > 60))).log()
+
+    monkeypatch.setattr(Undecided, "log_probabilities", prefers_low)
+    assert curate(resting(CUP, RIGHT), resting(CUP, BELOW, 0.5)).box_xyxy == in_video(BELOW)
 
 
-def test_frames_without_objects_or_hands_give_no_box(curate):
-    assert curate([], [], hand=False).reason == "object_not_found"
+@pytest.mark.parametrize("place", [None, LEFT])
+def test_a_scene_without_the_object_gives_no_box(curate, place):
+    assert curate(resting(PAN, place)).reason == "object_not_found"
+
+
+def test_actions_in_one_batch_get_the_labels_that_each_gets_alone(curate):
+    things = resting(CUP, BELOW, 0.3), brought(CUP, LEFT, RIGHT)
+    alone = curate(*things)
+    assert curate(starts=(2.0, 3.5)) == alone
+    assert curate.labels["at3.5"].box_xyxy == in_video(RIGHT) != alone.box_xyxy
 
 
 def test_a_new_threshold_runs_no_model_and_a_new_noun_does(curate, kitchen):
-    things = [(CUP, LEFT, 0.9), (PAN, BELOW, 0.9)]
-    assert curate(things, things, hand=False).box_xyxy == in_video(LEFT)
+    assert curate(resting(CUP, RIGHT), resting(PAN, BELOW)).box_xyxy == in_video(RIGHT)
     before = snapshot(kitchen.store / "curation")
-    assert curate(None, None, hindsight_threshold=1).reason == "evidence_disagrees"
+    assert curate(hindsight_threshold=1).reason == "evidence_disagrees"
     assert snapshot(kitchen.store / "curation") == before
-    assert curate(None, None, noun=PAN).box_xyxy == in_video(BELOW)
+    assert curate(noun=PAN).box_xyxy == in_video(BELOW)
+
+
+def test_a_new_verb_is_not_judged_on_the_old_ones_cache(curate):
+    taken = curate(resting(CUP, RIGHT))
+    assert curate(verb=WASH).score > taken.score  # what is taken should move
 
 
 def test_the_two_methods_keep_their_caches_side_by_side(curate, kitchen):
-    curate([(CUP, RIGHT, 0.9)], [(CUP, RIGHT, 0.9)], method="paper")
-    curate(None, None)
+    curate(resting(CUP, RIGHT), method="paper")
+    curate()
     before = snapshot(kitchen.store / "curation")
-    assert curate(None, None, method="paper").source == "noun_match"
+    assert curate(method="paper").source == "noun_match"
     assert snapshot(kitchen.store / "curation") == before
 
 
 def test_an_open_vocabulary_detector_proposes_and_finds_the_hands(curate, owlv2_folder):
     spec = f"hf:{owlv2_folder}"
-    x1, y1, x2, y2 = curate(None, None, detector=spec, hands=spec, hindsight_threshold=0).box_xyxy
-    assert 0 <= x1 < x2 <= 192 and 0 <= y1 < y2 <= 160
+    assert curate(resting(PAN, LEFT), detector=spec, hands=spec, hindsight_threshold=0).box_xyxy == in_video(LEFT)
 
 
 def test_a_tracker_that_is_no_hub_model_is_refused(curate):
     with pytest.raises(InputError, match=r"tracker = 'sam\.pt'"):
-        curate([], [], tracker="sam.pt")
+        curate(resting(CUP, LEFT), tracker="sam.pt")
 
 
 @pytest.mark.parametrize(
-    ("gap", "stop", "last", "expected"),
+    ("gap", "stop", "last", "lead", "end"),
     [
-        (0.5, 20, 60, [9.5, 9.75, 10, 10.25, 10.5, 10.75, 11]),
-        (0, 10.4, 60, [10, 10.1, 10.2, 10.3, 10.4]),
-        (0.25, None, 10.2, [9.75, 10, 10.05, 10.1, 10.15, 10.2]),
-        (0.5, 9, 9.6, [9.5] + [9.6] * 6),  # a stop before the start, and a start after the video's end
-        (8, 11, 60, [*np.arange(2, 10, 0.5), 10, 10.25, 10.5, 10.75, 11]),
+        (0.5, 20, 60, [9.5, 9.75], 12),
+        (0, 10.4, 60, [], 11),
+        (0, 11.25, 60, [], 11.5),
+        (0.25, None, 10.3, [9.75], 10.3),
+        (8, 9, 60, np.arange(2, 10, 0.5), 11),  # a stop before the start
     ],
 )
-def test_a_clip_stays_within_its_action_and_its_video(gap, stop, last, expected):
+def test_a_clip_covers_the_start_of_its_action_and_stays_within_its_video(gap, stop, last, lead, end):
     sample = Sample("a", "train", "P01_01", "P01", 10.0, 0, 0, stop)
-    assert clip_seconds([sample], gap, last)[0] == pytest.approx(expected)
+    assert clip_seconds([sample], gap, last)[0] == pytest.approx([*lead, *np.linspace(10, end, 7)])
+
+
+def test_an_action_after_the_videos_end_gets_its_last_frame():
+    sample = Sample("a", "train", "P01_01", "P01", 10.0, 0, 0, 11)
+    assert clip_seconds([sample], 0.5, 9.6)[0] == pytest.approx([9.5] + [9.6] * 8)
+
+
+@pytest.mark.parametrize(
+    ("noun", "narration", "phrase"),
+    [
+        (0, "Put mugs into sink.", "mug"),
+        (0, "take it", "cup"),
+        (0, "rinse coffee cup", "coffee cup"),
+        (1, "take olive oil", "bottle of olive oil"),
+        (1, "", "bottle of oil"),
+    ],
+)
+def test_the_object_is_sought_as_it_is_narrated(noun, narration, phrase):
+    vocabulary = Vocabulary(["take"], ["cup", "oil"], [["cup", "mug", "cup:coffee"], ["oil", "oil:olive"]])
+    sample = Sample("a", "train", "P01_01", "P01", 10.0, 0, noun, narration=narration)
+    assert Sought.of(sample, vocabulary) == (noun, phrase, False, True)

@@ -1,1 +1,1 @@
-"""Finding the object while the action happens, and following it back to the last observed frame."""
+"""Finding the object while the action happens, and following it to the last observed frame."""

@@ -1,5 +1,6 @@
 """A second opinion on what a box holds: SigLIP, choosing among all the nouns for a close-up of it."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,44 +11,77 @@ from torch.nn import functional
 from torchvision.ops import roi_align
 
 from naopipe.annotations.nouns import spoken
+from naopipe.pipeline.curation.hindsight.wording import Sought
 from naopipe.pipeline.detectors import boxes
 from naopipe.pipeline.detectors.hub import load_network
 from naopipe.pipeline.hardware import Hardware, require_finite
 
-_CONTEXT = 1.15
+_CONTEXT, _BLURRED_CONTEXT = 1.15, 1.3
 _NARROWEST = 0.6  # of the longer side, so that a knife is not stretched into a square
 _SMALLEST = 1 / 15  # of the frame's height
+_BLURRED_CELLS = 14
 
 
 class CropClassifier:
-    @torch.inference_mode()
     def __init__(self, folder: Path, hardware: Hardware, nouns: Sequence[str]) -> None:
         self._hardware = hardware
         self._model = load_network(transformers.SiglipModel, folder, hardware, "SigLIP model")
         # SigLIP's own tokenizer class needs sentencepiece; tokenizer.json gives the same ids without it.
-        tokens = transformers.PreTrainedTokenizerFast.from_pretrained(folder)(
-            [f"a photo of a {spoken(noun)}." for noun in nouns],
+        self._tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+        self._nouns = self._embed([spoken(noun) for noun in nouns])
+
+    @torch.inference_mode()
+    def log_probabilities(
+        self, pixels: Tensor, boxes_xyxy: Tensor, sought: Sequence[Sought], masks: Tensor | None = None
+    ) -> Tensor:
+        """N x K, for K boxes on each of N uint8 frames: that the box holds its frame's noun, and none of the others.
+
+        With N x K x h x w `masks` of the whole frame, all around each object is blurred, so that a cup does not lend
+        its name to the hand that holds it. A box without area gets minus infinity.
+        """
+        opinions = torch.full_like(boxes_xyxy[..., 0], -math.inf)
+        if not (is_real := boxes.has_area(boxes_xyxy)).any():
+            return opinions
+        rows = is_real.nonzero()[:, 0]
+        side = self._model.config.vision_config.image_size
+        crops = _crop(pixels, rows, boxes_xyxy[is_real], None if masks is None else masks[is_real], side)
+        with self._hardware.autocast():
+            seen = self._model.get_image_features(crops / 127.5 - 1).pooler_output
+        require_finite(seen)
+        seen = functional.normalize(seen.float())
+        phrases = list(dict.fromkeys(each.phrase for each in sought))
+        nouns, places = rows.new_tensor([(each.noun, phrases.index(each.phrase)) for each in sought])[rows].T
+        logits, own = seen @ self._nouns.T, (torch.arange(len(rows), device=rows.device), nouns)
+        logits[own] = logits[own].maximum((seen * self._embed(phrases)[places]).sum(1))
+        opinions[is_real] = logits.log_softmax(1)[own]
+        return opinions
+
+    @torch.inference_mode()
+    def _embed(self, phrases: Sequence[str]) -> Tensor:
+        tokens = self._tokenizer(
+            [f"a photo of a {phrase}." for phrase in phrases],
             padding="max_length",  # the text is read off the last position
             truncation=True,
             max_length=self._model.config.text_config.max_position_embeddings,
             return_tensors="pt",
         )
-        with hardware.autocast():
-            texts = self._model.get_text_features(tokens["input_ids"].to(hardware.device)).pooler_output
-        self._nouns = functional.normalize(texts.float()) * self._model.logit_scale.exp()
-        del self._model.text_model
-
-    @torch.inference_mode()
-    def log_probabilities(self, pixels: Tensor, boxes_xyxy: Tensor, nouns: Tensor) -> Tensor:
-        """N x K, for K boxes on each of N uint8 frames: that the box holds its frame's noun, and none of the others."""
-        height, width = pixels.shape[2:]
-        sides = boxes_xyxy[..., 2:] - boxes_xyxy[..., :2]
-        halves = sides.maximum(_NARROWEST * sides.amax(-1, keepdim=True)).clamp(min=_SMALLEST * height) * _CONTEXT / 2
-        centres = boxes.centres(boxes_xyxy)
-        views = boxes.clip(torch.cat((centres - halves, centres + halves), -1), height, width)
-        crops = roi_align(pixels.float(), list(views), self._model.config.vision_config.image_size, aligned=True)
         with self._hardware.autocast():
-            seen = self._model.get_image_features(crops / 127.5 - 1).pooler_output
-        require_finite(seen)
-        logits = (functional.normalize(seen.float()) @ self._nouns.T).view(*views.shape[:2], -1)
-        return torch.log_softmax(logits, 2)[torch.arange(len(nouns), device=nouns.device), :, nouns]
+            texts = self._model.get_text_features(tokens["input_ids"].to(self._hardware.device)).pooler_output
+        scale: Tensor = self._model.logit_scale.exp()
+        return functional.normalize(texts.float()) * scale
+
+
+def _crop(pixels: Tensor, rows: Tensor, boxes_xyxy: Tensor, masks: Tensor | None, side: int) -> Tensor:
+    """B x 3 x side x side, where box b lies on frame `rows[b]`."""
+    height, width = pixels.shape[2:]
+    sides, centres = boxes_xyxy[:, 2:] - boxes_xyxy[:, :2], boxes.centres(boxes_xyxy)
+    sides = sides.maximum(_NARROWEST * sides.amax(1, keepdim=True)).clamp(min=_SMALLEST * height)
+    halves = sides * (_CONTEXT if masks is None else _BLURRED_CONTEXT) / 2
+    views = boxes.clip(torch.cat((centres - halves, centres + halves), 1), height, width)
+    crops: Tensor = roi_align(pixels.float(), torch.column_stack((rows, views)), side, aligned=True)
+    if masks is None:
+        return crops
+    views = boxes.scale(views, masks.shape[1] / height, masks.shape[2] / width)
+    inside = roi_align(masks[:, None].float(), list(views[:, None]), side, aligned=True)
+    blurred = functional.interpolate(functional.adaptive_avg_pool2d(crops, _BLURRED_CELLS), side, mode="bicubic")
+    return blurred.lerp(crops, inside)

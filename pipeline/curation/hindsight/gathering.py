@@ -1,60 +1,85 @@
-"""What hindsight caches of an action: its own look at the last observed frame, and three looks ahead followed back."""
+"""What hindsight caches of an action: a few things followed through its clip, and the cues on each of them."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from naopipe.pipeline.curation.hindsight.moments import LOOKS
-from naopipe.pipeline.curation.hindsight.sightings import Sought, Spotter
-from naopipe.pipeline.curation.hindsight.tracker import Tracker
+from naopipe.pipeline.curation.hindsight.crops import CropClassifier
+from naopipe.pipeline.curation.hindsight.moments import HANDLING, LOOKS
+from naopipe.pipeline.curation.hindsight.motion import camera_flows, distances_moved
+from naopipe.pipeline.curation.hindsight.sightings import Sightings
+from naopipe.pipeline.curation.hindsight.tracker import Encoded, Tracker, Tracks
+from naopipe.pipeline.curation.hindsight.wording import Sought
 from naopipe.pipeline.detectors import boxes
+from naopipe.pipeline.detectors.base import Detector, take
 from naopipe.pipeline.video.frames import Frames
 
-_LOOK_TEMPERATURE = 2.0
-_WORTH_TRACKING = 0.1
-_SURE = 0.8
-_UNMOVED_IOU = 0.6
+_SHORTLIST = 6  # of each look
+_TRACKS = 6
+_UNTOUCHED = [0.2] + [0.05] * (len(LOOKS) - 1)
+_HOPELESS_LOGITS = 5.0  # behind the action's best seed
+_FOLLOWED_IOU = 0.6
 
 
 @dataclass(frozen=True, eq=False)
 class Gatherer:
-    spotter: Spotter
+    detector: Detector
+    hand_detector: Detector
+    classifier: CropClassifier
     tracker: Tracker
     classes: Tensor
     """bool, nouns x the detector's classes."""
-    is_hand: Tensor
-    """bool, for each noun."""
 
-    def gather(self, clips: Tensor, seconds: Tensor, nouns: Tensor) -> dict[str, Tensor]:
-        """The fields of `verdict.Evidence`, from N x T x 3 x H x W pixels, their N x T times, and N nouns."""
-        sought = Sought(*(each.to(clips.device) for each in (nouns, self.classes[nouns], self.is_hand[nouns])))
-        observed, *ahead = (
-            self.spotter.spot(Frames(clips[:, frame], seconds[:, frame]), sought, in_action=frame in LOOKS)
-            for frame in (0, *LOOKS)
-        )
-        seeds = torch.stack([look.boxes_xyxy[:, 0] for look in ahead], 1)
-        certainty = torch.stack([look.certainty for look in ahead], 1)
-        # The clearest view counts most: an object is often hidden by the hand for a part of its action.
-        weights = (torch.stack([look.logits[:, 0] for look in ahead], 1) / _LOOK_TEMPERATURE).softmax(1).nan_to_num()
+    def gather(self, clips: Tensor, seconds: Tensor, sought: Sequence[Sought]) -> dict[str, Tensor]:
+        """The fields of `verdict.Evidence`, from N x T x 3 x H x W pixels, their N x T times, and N objects."""
+        count, looks = len(clips), list(LOOKS)
+        frames = Frames(clips[:, looks].flatten(0, 1), seconds[:, looks].flatten())
+        by_frame = [each for each in sought for _ in looks]
+        classes = self.classes[[each.noun for each in by_frame]].to(clips.device)
+        seen = Sightings.of(frames, by_frame, classes, self.detector, self.hand_detector)
+        seeds, logits = seen.shortlist(_SHORTLIST, seen.scores.new_tensor(_UNTOUCHED * count))
+        logits = logits + self.classifier.log_probabilities(frames.pixels, seeds, by_frame)
+        seeds, logits = seeds.view(count, -1, 4), logits.view(count, -1)
 
-        # The tracker is the dearest step, and is spared where all looks are sure of one place.
-        in_place = (boxes.iou(seeds, observed.boxes_xyxy[:, :1]) > _UNMOVED_IOU) * weights * certainty
-        is_unmoved = (in_place.sum(1) > _SURE) & (observed.certainty > _SURE)
-        is_tracked = (weights > _WORTH_TRACKING) & ~is_unmoved[:, None]
-        followed = observed.boxes_xyxy[:, :1] * (is_unmoved[:, None] & (in_place > 0))[..., None]
-        in_view = boxes.has_area(followed).float()
-        if is_tracked.any():
-            rows, looks = is_tracked.nonzero(as_tuple=True)
-            starts = clips.shape[1] + torch.tensor(LOOKS)[looks]
-            followed[is_tracked], in_view[is_tracked] = self.tracker.follow_back(clips, rows, starts, seeds[is_tracked])
-        likeness = self.spotter.classifier.log_probabilities(clips[:, 0], followed.to(clips.device), sought.nouns)
-        return {
-            "observed_boxes_xyxy": observed.boxes_xyxy,
-            "observed_shares": observed.shares,
-            "followed_boxes_xyxy": followed,
-            "followed_log_probabilities": likeness,
-            "look_weights": weights * certainty,
-            "in_view": in_view,
-            "is_tracked": is_tracked,
+        encoded = self.tracker.encode(clips)
+        tracks = self._follow_the_likeliest(encoded, seeds, logits)
+        relative = boxes.scale(tracks.boxes_xyxy[:, HANDLING], 1 / frames.size[0], 1 / frames.size[1])
+        found, masks = (each[:, looks].flatten(0, 1) for each in (tracks.boxes_xyxy, tracks.masks))
+        by_look = {
+            "likeness": self.classifier.log_probabilities(frames.pixels, found, by_frame, masks),
+            "naming": seen.naming(found),
+            "touch": seen.touch(found),
+            "placement": seen.placement(found),
         }
+        return {name: cue.view(count, len(looks), -1) for name, cue in by_look.items()} | {
+            "tracked_boxes_xyxy": tracks.boxes_xyxy[:, looks],
+            "mask_quality": tracks.quality[:, looks],
+            "distance_moved": distances_moved(relative, camera_flows(encoded.levels[-1][:, HANDLING])),
+            "is_carried": torch.tensor([each.is_carried for each in sought]),
+            "detected_box_xyxy": take(seeds, logits[:, :_SHORTLIST].argmax(1, keepdim=True))[:, 0],
+        }
+
+    def _follow_the_likeliest(self, encoded: Encoded, seeds_xyxy: Tensor, logits: Tensor) -> Tracks:
+        """N x T x K tracks, from the N x S boxes of all looks.
+
+        Tracking is the dearest step. It passes over a seed that an earlier track has met, or that is far behind the
+        best, so a clear case takes one track.
+        """
+        count, length = encoded.levels[0].shape[:2]
+        starts = (torch.tensor(LOOKS) % length).repeat_interleave(_SHORTLIST)
+        tracks, hopeless = Tracks.empty(encoded, count, length, _TRACKS), logits.amax(1) - _HOPELESS_LOGITS
+        for slot in range(_TRACKS):
+            best, chosen = logits.max(1)
+            if not len(rows := (best > hopeless).nonzero()[:, 0]):
+                break
+            followed = self.tracker.follow(
+                encoded, rows.cpu(), starts[chosen[rows].cpu()], seeds_xyxy[rows, chosen[rows]]
+            )
+            for whole, part in zip(tracks, followed, strict=True):
+                whole[rows, :, slot] = part
+            is_met = boxes.iou(seeds_xyxy, tracks.boxes_xyxy[:, starts, slot]) > _FOLLOWED_IOU
+            logits = logits.masked_fill(is_met.scatter(1, chosen[:, None], True), -math.inf)
+        return tracks

@@ -10,6 +10,7 @@ import numpy as np
 from naopipe.annotations.samples import Sample, SampleTable, by_video
 from naopipe.pipeline.curation.classes import ClassMap
 from naopipe.pipeline.curation.hindsight.moments import clip_seconds
+from naopipe.pipeline.curation.hindsight.wording import Sought
 from naopipe.pipeline.curation.settings import CurationSettings
 from naopipe.pipeline.digests import file_digest, value_digest
 from naopipe.pipeline.store.entries import Arrays
@@ -21,8 +22,7 @@ if TYPE_CHECKING:
     from naopipe.pipeline.job import Work
     from naopipe.pipeline.videopass import Feed
 
-_REVISION = 1  # rises with any change to the cues, their weights or the frames, since those shape the cached rows
-_HAND_NOUNS = ("hand", "finger", "glove")
+_REVISION = 2  # rises with any change to the cues, their weights or the frames, since those shape the cached rows
 _LONGEST_SIDE = 1280  # more than any of the models takes in, and half the memory of 1080p
 
 
@@ -40,8 +40,9 @@ class Hindsight:
         }
 
     def labels_digest(self, video_id: str) -> str:
-        samples = self._samples[video_id]
-        return value_digest([(sample.id, sample.noun, sample.stop_seconds) for sample in samples])
+        samples, vocabulary = self._samples[video_id], self._table.vocabulary
+        labelled = [sample for sample in samples if sample.noun is not None]
+        return value_digest([(sample.id, sample.stop_seconds, Sought.of(sample, vocabulary)) for sample in labelled])
 
     def load(self, hardware: "Hardware", class_map: ClassMap) -> None:
         import torch
@@ -55,7 +56,6 @@ class Hindsight:
         # The vote on an unknown class offset needs all videos, so a class counts under either offset.
         meanings = np.stack(list(class_map.nouns_by_offset.values()))[:, :-1]
         self._classes = torch.from_numpy((meanings == np.arange(len(nouns))[:, None, None]).any(1))
-        self._is_hand = torch.tensor([noun in _HAND_NOUNS for noun in nouns])
 
     def feed(
         self, work: "Work", detector: "Detector", hands: "Detector", batch_size: int, write: Callable[[Arrays], None]
@@ -64,7 +64,6 @@ class Hindsight:
 
         from naopipe.pipeline.batching import Model
         from naopipe.pipeline.curation.hindsight.gathering import Gatherer
-        from naopipe.pipeline.curation.hindsight.sightings import Spotter
         from naopipe.pipeline.video.frames import resize_frame
         from naopipe.pipeline.videopass import Feed
 
@@ -72,21 +71,24 @@ class Hindsight:
         frame_indices = index.frames_at(clip_seconds(samples, self._gap_seconds, index.frame_seconds[-1]))
         height, width = (max(1, min(side, side * _LONGEST_SIDE // max(index.size))) for side in index.size)
         to_video = np.array([index.size[1] / width, index.size[0] / height] * 2, np.float32)
-        gatherer = Gatherer(Spotter(detector, hands, self._classifier), self._tracker, self._classes, self._is_hand)
+        gatherer = Gatherer(detector, hands, self._classifier, self._tracker, self._classes)
+        sought = [Sought.of(sample, self._table.vocabulary) for sample in samples]
 
         def gather(clips: Tensor, notes: Tensor) -> dict[str, Tensor]:
-            return gatherer.gather(clips.permute(0, 1, 4, 2, 3), notes[:, 1:], notes[:, 0].long())
+            return gatherer.gather(
+                clips.permute(0, 1, 4, 2, 3), notes[:, 1:], [sought[int(row)] for row in notes[:, 0]]
+            )
 
         def write_row(parts: list[Arrays]) -> None:
             write({name: (row * to_video if "xyxy" in name else row)[None] for name, row in parts[0].items()})
 
         return Feed(
-            Model("hindsight", max(1, batch_size // 2), gather),
+            Model("hindsight", batch_size, gather),
             frame_indices,
             np.arange(len(samples))[:, None],
             write_row,
             shrink=lambda pixels: resize_frame(pixels, (height, width)),
-            notes=np.column_stack([[sample.noun for sample in samples], index.frame_seconds[frame_indices]]),
+            notes=np.column_stack([np.arange(len(samples)), index.frame_seconds[frame_indices]]),
         )
 
     def _samples_of(self, work: "Work") -> Sequence[Sample]:

@@ -1,11 +1,12 @@
-"""Following boxes back in time with SAM 2, many at once.
+"""Following boxes through their clips with SAM 2, many at once.
 
 transformers' video session takes one object of one video at a time, which leaves a GPU waiting for Python. Tracks
 that have made equally many steps have memories of one shape, so here they share a batch.
 """
 
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 import transformers
@@ -22,7 +23,7 @@ from naopipe.pipeline.video.frames import interpolate
 
 _SIDE = 512  # half of SAM 2's own: a quarter of the encoder's work, and a sixteenth of the attention's
 _STRIDES = (4, 8, 16)
-_RECENT_MEMORIES = 3
+_RECENT_MEMORIES = 1  # SAM 2 keeps six. Over a few seconds, more track no better, and they are most of a step's work.
 _CORNER_LABELS, _NO_POINT = (2, 3), -1
 _NO_OBJECT_LOGIT = -1024
 _STRAY_SHARE = 0.005
@@ -38,48 +39,78 @@ class _Memory(NamedTuple):
     """B x 256."""
 
 
+class Encoded(NamedTuple):
+    """N clips as the tracker sees them."""
+
+    levels: list[Tensor]
+    """N x T x C x H x W, at each stride."""
+    positions: Tensor
+    """HW x 1 x C, of the coarsest level."""
+    size: tuple[int, int]
+
+
+class Tracks(NamedTuple):
+    """Things on each frame of their clips. All is zero where one is out of view."""
+
+    boxes_xyxy: Tensor
+    masks: Tensor
+    """bool, h x w over the whole frame."""
+    quality: Tensor
+    """SAM 2's own guess at the mask's IoU."""
+
+    @classmethod
+    def empty(cls, encoded: Encoded, *shape: int) -> Self:
+        zeros = partial(torch.zeros, device=encoded.positions.device)
+        return cls(zeros(*shape, 4), zeros(*shape, *encoded.levels[0].shape[3:], dtype=torch.bool), zeros(*shape))
+
+
 class Tracker:
     def __init__(self, folder: Path, hardware: Hardware) -> None:
         self._hardware = hardware
         self._model = load_network(transformers.Sam2VideoModel, folder, hardware, "SAM 2 model", _shrink)
 
     @torch.inference_mode()
-    def follow_back(self, clips: Tensor, rows: Tensor, starts: Tensor, boxes_xyxy: Tensor) -> tuple[Tensor, Tensor]:
-        """Where each of B boxes is on its clip's first frame, B x 4, and how likely it is in view there, B.
+    def encode(self, clips: Tensor) -> Encoded:
+        """From uint8, N x T x 3 x H x W. The frames go one step at a time, which bounds the memory."""
+        steps = []
+        for frames in clips.unbind(1):
+            pixels = normalize(interpolate(frames, (_SIDE, _SIDE)).float() / 255, IMAGENET_MEAN, IMAGENET_STD)
+            with self._hardware.autocast():
+                seen = self._model.get_image_features(pixels, return_dict=True)
+            steps.append(seen.fpn_hidden_states)
+        levels = [
+            torch.stack(level).permute(2, 0, 3, 1).unflatten(3, (_SIDE // stride, -1))
+            for level, stride in zip(zip(*steps, strict=True), _STRIDES, strict=True)
+        ]
+        return Encoded(levels, seen.fpn_position_encoding[-1][:, :1], (clips.shape[3], clips.shape[4]))
 
-        `clips` is uint8, N x T x 3 x H x W. Box b lies on frame `starts[b]` of clip `rows[b]`. The rest is on the CPU.
+    @torch.inference_mode()
+    def follow(self, encoded: Encoded, rows: Tensor, starts: Tensor, boxes_xyxy: Tensor) -> Tracks:
+        """B x T tracks, back to the first frame and on to the last. Box b lies on frame `starts[b]` of clip `rows[b]`.
+
+        `rows` and `starts` are on the CPU.
         """
-        height, width = clips.shape[3:]
-        starts, order = starts.sort(descending=True, stable=True)  # so that the tracks under way are the first ones
-        steps = torch.arange(int(starts[0]) + 1)[:, None]
-        needed, paths = (rows[order] * clips.shape[1] + (starts - steps).clamp(min=0)).unique(return_inverse=True)
-        corners = boxes.scale(boxes_xyxy[order], _SIDE / height, _SIDE / width).to(clips.device)
-        found, in_view = torch.zeros_like(corners), corners.new_zeros(len(corners))
+        length, (height, width) = encoded.levels[0].shape[1], encoded.size
+        # Each box sets out on two walks. The longest come first, so those still under way are always the first ones.
+        steps, order = torch.cat((starts, length - 1 - starts)).sort(descending=True, stable=True)
+        owners, directions = order % len(starts), torch.where(order < len(starts), -1, 1)
+        corners = boxes.scale(boxes_xyxy[owners], _SIDE / height, _SIDE / width)
+        tracks = Tracks.empty(encoded, len(starts), length)
         memories: list[_Memory] = []
         with self._hardware.autocast():
-            levels, positions = self._encode(clips.flatten(0, 1), needed)
-            for step, frames in enumerate(paths):
-                count = int((starts >= step).sum())
-                *fine, coarse = (level[frames[:count]] for level in levels)
-                recalled = self._recall(coarse, positions, memories)
-                masks, presence, pointers = self._segment(fine, recalled, None if step else corners)
-                found[:count], in_view[:count] = _enclose(masks[:, 0] > 0), presence.float().sigmoid()
-                if step < len(paths) - 1:
+            for step in range(int(steps[0]) + 1):
+                walking = owners[steps >= step]
+                frames = starts[walking] + step * directions[: len(walking)]
+                *fine, coarse = (level[rows[walking], frames] for level in encoded.levels)
+                recalled = self._recall(coarse, encoded.positions, memories)
+                masks, quality, presence, pointers = self._segment(fine, recalled, None if step else corners)
+                tracks.masks[walking, frames] = masks[:, 0] > 0
+                tracks.quality[walking, frames] = quality.float() * (presence > 0)
+                if step < steps[0]:
                     memories.append(self._remember(coarse, masks, presence, pointers, is_prompted=not step))
-        require_finite(in_view)
-        return boxes.scale(found, height, width).cpu()[order.argsort()], in_view.cpu()[order.argsort()]
-
-    def _encode(self, frames: Tensor, needed: Tensor) -> tuple[list[Tensor], Tensor]:
-        """The needed frames' maps at each stride, F x C x H x W, and the coarsest one's positions, HW x 1 x C."""
-        pixels = torch.cat([interpolate(frames[each, None], (_SIDE, _SIDE)) for each in needed.tolist()])
-        seen = self._model.get_image_features(
-            normalize(pixels.float() / 255, IMAGENET_MEAN, IMAGENET_STD), return_dict=True
-        )
-        levels = [
-            level.permute(1, 2, 0).unflatten(2, (_SIDE // stride, -1))
-            for level, stride in zip(seen.fpn_hidden_states, _STRIDES, strict=True)
-        ]
-        return levels, seen.fpn_position_encoding[-1][:, :1]
+        require_finite(tracks.quality)
+        found = _enclose(tracks.masks.flatten(0, 1)).view_as(tracks.boxes_xyxy)
+        return tracks._replace(boxes_xyxy=boxes.scale(found, height, width))
 
     def _recall(self, coarse: Tensor, positions: Tensor, memories: list[_Memory]) -> Tensor:
         """The coarse maps in the light of the prompted frame and the latest ones."""
@@ -108,8 +139,8 @@ class Tracker:
         )
         return tokens.reshape(count, -1, model.hidden_dim).transpose(1, 2).reshape(coarse.shape)
 
-    def _segment(self, fine: list[Tensor], coarse: Tensor, corners: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
-        """The logits of each mask, B x 1 x H x W, and of the object's presence, B; and its pointer."""
+    def _segment(self, fine: list[Tensor], coarse: Tensor, corners: Tensor | None) -> tuple[Tensor, ...]:
+        """Each mask's logits, B x 1 x H x W, and its quality; the logit of the object's presence; and its pointer."""
         model, count = self._model, len(coarse)
         points = coarse.new_zeros(count, 1, 1, 2) if corners is None else corners.view(count, 1, 2, 2)
         labels = torch.tensor(_NO_POINT if corners is None else _CORNER_LABELS, device=coarse.device)
@@ -125,7 +156,8 @@ class Tracker:
         best = (torch.arange(count, device=coarse.device), 0, qualities[:, 0].argmax(1))
         is_present = presence.view(count, 1) > 0
         pointers = torch.where(is_present, model.object_pointer_proj(tokens[best]), model.no_object_pointer)
-        return masks[best].where(is_present[..., None], _NO_OBJECT_LOGIT)[:, None], presence.view(count), pointers
+        masks = masks[best].where(is_present[..., None], _NO_OBJECT_LOGIT)[:, None]
+        return masks, qualities[best], presence.view(count), pointers
 
     def _remember(
         self, coarse: Tensor, masks: Tensor, presence: Tensor, pointers: Tensor, *, is_prompted: bool

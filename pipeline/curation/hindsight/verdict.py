@@ -1,4 +1,4 @@
-"""Hindsight's decision, on cached evidence: the box that the looks ahead and the observed frame agree on most."""
+"""Hindsight's decision, on cached evidence: which track is the action's object, and how sure its box is."""
 
 from dataclasses import dataclass
 
@@ -10,51 +10,67 @@ from naopipe.annotations.nao import Step
 from naopipe.annotations.samples import Reason
 from naopipe.pipeline.curation.rows import Box, Rows
 
-SHORTLIST = 8
-SAME_OBJECT_IOU = 0.5
-_OBSERVED_WEIGHT = 0.25
-_AGREEING_IOUS = (0.2, 0.8)  # agreement rises from none to full between these
+# The cues add up as log-odds. Likeness, naming and placement weigh 1.
+_TOUCH_WEIGHT = 2.0
+_QUALITY_WEIGHT = 2.0
+_CARRIED_WEIGHT, _MOVED_WEIGHT = 2.5, 0.7  # of motion, where the verb says that the object moves and where it does not
+_NONE_OF_THEM = -7.2
+_UNNAMED, _UNTOUCHED = 0.01, 0.1  # so that no single cue rules a track out
+_MOVED_DISTANCES = (0.05, 0.13)  # from the noise of a thing at rest to sure motion
+_AGREEING_IOUS = (0.3, 0.7)
+_SAME_OBJECT_IOU = 0.5
 
 
 @dataclass(frozen=True)
 class Evidence(Rows):
-    """Boxes are on the last observed frame, in pixels of the video. One without area is padding."""
+    """Arrays are actions x looks x tracks, unless they say otherwise. The first look is the last observed frame."""
 
-    observed_boxes_xyxy: NDArray[np.float32]
-    """What that frame alone suggests, best first."""
-    observed_shares: NDArray[np.float32]
-    followed_boxes_xyxy: NDArray[np.float32]
-    """Where the object of each look ahead was."""
-    followed_log_probabilities: NDArray[np.float32]
-    """The crop classifier's, that those boxes hold the noun."""
-    look_weights: NDArray[np.float32]
-    """How likely each look found the action's object. They add up to at most 1."""
-    in_view: NDArray[np.float32]
-    is_tracked: NDArray[np.bool_]
+    tracked_boxes_xyxy: NDArray[np.float32]
+    """In pixels of the video. A box has no area where its track is out of view, or is padding."""
+    mask_quality: NDArray[np.float32]
+    """The tracker's own guess at its mask's IoU."""
+    likeness: NDArray[np.float32]
+    """The crop classifier's log-probability of the noun."""
+    naming: NDArray[np.float32]
+    touch: NDArray[np.float32]
+    placement: NDArray[np.float32]
+    distance_moved: NDArray[np.float32]
+    """Actions x tracks, in fractions of the frame."""
+    is_carried: NDArray[np.bool_]
+    """For each action."""
+    detected_box_xyxy: NDArray[np.float32]
+    """For each action: what the observed frame alone suggests."""
 
 
 def find_box(evidence: Evidence, row: int, threshold: float) -> Box | Reason:
-    observed, shares = evidence.observed_boxes_xyxy[row], evidence.observed_shares[row]
-    followed, weights, in_view = evidence.followed_boxes_xyxy[row], evidence.look_weights[row], evidence.in_view[row]
-    is_tracked = evidence.is_tracked[row]
-    if not weights.any():
+    tracked = evidence.tracked_boxes_xyxy[row]
+    is_seen = (tracked[..., 2:] > tracked[..., :2]).all(2)
+    odds = _odds(evidence, row, is_seen)
+    shares = odds / (odds.sum() + np.exp(_NONE_OF_THEM))
+    # Tracks that have come to one place stand up for each other.
+    observed, in_view = tracked[0], is_seen[0]
+    support = np.interp(iou(observed[:, None], observed), _AGREEING_IOUS, (0, 1)) @ shares
+    scores = support * np.sqrt(evidence.mask_quality[row, 0].clip(0, 1))
+    best = ((scores + 0.1 * shares) * in_view).argmax()
+    if scores[best] > threshold:
+        is_confirmed = iou(observed[best], evidence.detected_box_xyxy[row]) > _SAME_OBJECT_IOU
+        return Box.rounded(observed[best], scores[best], Step.TRACKED_AND_DETECTED if is_confirmed else Step.TRACKED)
+    if shares.sum() < 0.5:
         return Reason.OBJECT_NOT_FOUND
-    if weights @ (is_tracked * (1 - in_view)) > weights @ in_view:
-        return Reason.OUT_OF_VIEW
+    return Reason.OUT_OF_VIEW if shares @ ~in_view > shares @ in_view else Reason.EVIDENCE_DISAGREES
 
-    # A track that has slid onto something else ends on a box that looks less like the noun than the others' do.
-    support = weights * in_view
-    shifted = support * np.exp(evidence.followed_log_probabilities[row].astype(float))
-    support = shifted * support.sum() / (shifted.sum() or 1)
 
-    voters = np.concatenate([followed, observed])
-    votes = np.concatenate([(1 - _OBSERVED_WEIGHT) * support, _OBSERVED_WEIGHT * shares])
-    # The observed frame has a vote, but no box of its own: it cannot tell one cup from the next.
-    scores = np.interp(iou(followed[:, None], voters), _AGREEING_IOUS, (0, 1)) @ votes * (support > 0)
-    best = np.lexsort((support, scores.round(3)))[-1]
-    if not scores[best] > threshold:
-        return Reason.EVIDENCE_DISAGREES
-    if not is_tracked.any():
-        return Box.rounded(followed[best], scores[best], Step.STAYED_IN_PLACE)
-    is_confirmed = iou(followed[best], observed[0]) > SAME_OBJECT_IOU
-    return Box.rounded(followed[best], scores[best], Step.TRACKED_AND_DETECTED if is_confirmed else Step.TRACKED)
+def _odds(evidence: Evidence, row: int, is_seen: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """That each track is the object. One clear view counts for much, since a hand often hides it in the others."""
+    likeness = np.exp(evidence.likeness[row].astype(float) / 2).mean(0) ** 2
+    naming = np.sqrt(np.square(evidence.naming[row]).mean(0)) + _UNNAMED
+    touches = evidence.touch[row, 1:]
+    touch = (touches.mean(0) + touches.max(0)) / 2 + _UNTOUCHED
+    motion = np.interp(evidence.distance_moved[row], _MOVED_DISTANCES, (-0.5, 0.5))
+    when_seen = evidence.placement[row] + _QUALITY_WEIGHT * (evidence.mask_quality[row] - 1)
+    logits = (
+        _TOUCH_WEIGHT * np.log(touch)
+        + (_CARRIED_WEIGHT if evidence.is_carried[row] else _MOVED_WEIGHT) * motion
+        + (when_seen * is_seen).sum(0) / is_seen.sum(0).clip(min=1)
+    )
+    return np.asarray(likeness * naming * np.exp(logits))
