@@ -49,6 +49,11 @@ def read_subsets(folder: Folder, verb_count: int | None = None, noun_count: int 
     )
 
 
+def official_rate(video_id: str) -> int:
+    """The rate of EPIC-KITCHENS' JPEG frames, whatever the video's own: 50 for `PXX_1YY`, otherwise 60."""
+    return 50 if re.fullmatch(r"P\d+_1\d\d", video_id) else 60
+
+
 def read_classes(path: Path) -> dict[str, list[str]]:
     """The names in one of EK-100's or EK-55's class files, in the order of their ids, each with its synonyms."""
     rows = sorted(read_rows(path, ("id", "key"), _EK55_COLUMNS), key=lambda row: row.class_id("id"))
@@ -97,4 +102,4 @@ class _Files:
         return self.folder[f"EPIC_100_{name}.csv"]
 
     def optional_rows(self, name: str, *columns: str) -> list[Row]:
-        return list(read_rows(self[name], columns)) if self[name].is_file() else []
+        return self.folder.optional_rows(self[name].name, *columns)

@@ -46,7 +46,7 @@ def read_ek55(path: Path, splits: Sequence[str] = ()) -> tuple[SampleTable, list
         if split != VALIDATION
         for row in read_rows(files[split], (*columns, "verb_class", "noun_class") if split == TRAIN else columns)
     )
-    lengths = _optional_rows(folder["EPIC_video_info.csv"], "video", "duration")
+    lengths = folder.optional_rows("EPIC_video_info.csv", "video", "duration")
     seconds = {row.identifier("video").upper(): row.number("duration") for row in lengths}
     samples = unique_samples(rows, "uid")
     return SampleTable(
@@ -65,9 +65,5 @@ def read_many_shot(folder: Folder) -> dict[str, list[list[int]]]:
     return {
         head: [list(map(row.class_id, names)) for row in rows]
         for head, names in columns.items()
-        if (rows := _optional_rows(folder[f"EPIC_many_shot_{head}s.csv"], *names))
+        if (rows := folder.optional_rows(f"EPIC_many_shot_{head}s.csv", *names))
     }
-
-
-def _optional_rows(path: Path, *columns: str) -> list[Row]:
-    return list(read_rows(path, columns)) if path.is_file() else []

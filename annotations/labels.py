@@ -84,7 +84,7 @@ def curated_files(store: Path) -> list[Path]:
 
 def _read_csv(path: Path) -> dict[str, Label]:
     info = nao.read_info(path)
-    sizes = {name: (each["frame_height"], each["frame_width"]) for name, each in info.get("video_metadata", {}).items()}
+    sizes = {name: (height, width) for name, (width, height) in nao.video_sizes(info).items()}
     return {
         sample_id: Label(
             path,

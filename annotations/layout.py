@@ -6,6 +6,7 @@ from pathlib import Path
 
 from naopipe.annotations.errors import InputError
 from naopipe.annotations.samples import TEST
+from naopipe.annotations.tables import Row, read_rows
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".mkv", ".webm", ".m4v")
 _MAX_DEPTH = 5  # <root>/EPIC-KITCHENS/videos/train/P01/P01_01.MP4 is the deepest official place
@@ -24,6 +25,9 @@ class Folder:
 
     def __getitem__(self, name: str) -> Path:
         return self._paths.get(name.lower(), self.path / name)
+
+    def optional_rows(self, name: str, *columns: str) -> list[Row]:
+        return list(read_rows(self[name], columns)) if self[name].is_file() else []
 
 
 def choose_splits(folder: Folder, files: Mapping[str, Path], asked: Sequence[str]) -> tuple[list[str], list[str]]:

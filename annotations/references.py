@@ -1,7 +1,6 @@
 """Boxes to measure labels against: from a CSV, or from the masks that VISOR's annotators drew."""
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from naopipe.annotations.ek100 import official_rate
 from naopipe.annotations.errors import InputError
 from naopipe.annotations.layout import find_files
 from naopipe.annotations.nao import CORNERS, NaoLabel, read_box
@@ -82,8 +82,7 @@ def _read_times(path: Path | None) -> dict[str, float]:
 
 
 def _read_frames(path: Path, video_id: str, times: Mapping[str, float], size: tuple[int, int]) -> list[_Frame]:
-    rate = 50 if re.fullmatch(r"P\d+_\d{3}", video_id) else 60
-    frames = []
+    rate, frames = official_rate(video_id), []
     try:
         for entry in json.loads(path.read_bytes())["video_annotations"]:
             name, boxes = entry["image"]["name"], defaultdict(list)

@@ -46,7 +46,7 @@ def summary(result: Summary) -> None:
     }
     say(f"  videos: {', '.join(f'{len(videos)} {name}' for name, videos in states.items())}; {decimal(result.bytes)}")
     for split, counts in result.samples.items():
-        say(f"  {split}: {sum(counts.values())} actions{_counts(counts)}")
+        say(f"  {split}: {sum(counts.values())} actions{counts_text(counts)}")
     for name, messages in {"failed": result.failed, "damaged": result.damaged}.items():
         for video_id, message in messages.items():
             say(f"  {name} {video_id}: {message}")
@@ -80,10 +80,10 @@ def detections(found: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
         (f"{number}: {each.get('class_name', each['class_id'])}", *place(each))
         for number, each in enumerate(found["objects"])
     ]
-    _table(("object", *columns), objects)
+    say_table(("object", *columns), objects)
     if found["hands"]:
         hands = [(each["side"], *place(each), each["contact_state"], each["object_index"]) for each in found["hands"]]
-        _table(("hand", *columns, "contact", "object"), hands)
+        say_table(("hand", *columns, "contact", "object"), hands)
 
 
 def _coverage(files: Mapping[str, LabelFile]) -> None:
@@ -101,7 +101,7 @@ def _coverage(files: Mapping[str, LabelFile]) -> None:
     rows: dict[str, Iterable[str]] = {"with a box": Step} | {f"  {step}": [step] for step in Step if step in outcomes}
     reasons = sorted(outcomes - set(Step))
     rows |= {"without": reasons} | {f"  {reason}": [reason] for reason in reasons}
-    _table(
+    say_table(
         ("Coverage", *columns),
         [(name, *(share(counts, chosen) for counts in columns.values())) for name, chosen in rows.items()],
     )
@@ -113,11 +113,11 @@ def _coverage(files: Mapping[str, LabelFile]) -> None:
         say(f"Labels: {file.path}")
 
 
-def _counts(counts: Mapping[str, int]) -> str:
+def counts_text(counts: Mapping[str, int]) -> str:
     return "".join(f", {count} {name}" for name, count in sorted(counts.items(), key=lambda pair: -pair[1]))
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     table = Table(*header, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for column in table.columns[1:]:
         column.justify = "right"

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from naopipe.cli.printing import _table, say
+from naopipe.cli.printing import say, say_table
 
 if TYPE_CHECKING:
     from naopipe.pipeline.review.audit import Audit, Share, Tally
@@ -23,10 +23,10 @@ def audit(result: "Audit") -> None:
     }
     for title, tallies in tables.items():
         if tallies:
-            _table((title, *_MEASURES), [(name, *_cells(each)) for name, each in tallies.items()])
+            say_table((title, *_MEASURES), [(name, *_cells(each)) for name, each in tallies.items()])
     if result["reasons"]:
         rows = [(reason, share_text(share)) for reason, share in result["reasons"].items()]
-        _table(("No box", "Object out of view"), rows)
+        say_table(("No box", "Object out of view"), rows)
 
 
 def report(result: "Report", *, had_videos: bool) -> None:

@@ -3,17 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from naopipe.cli.printing import _counts, _table, say
+from naopipe.cli.printing import counts_text, say, say_table
 
 _SUBSETS = ("overall", "unseen", "tail")
 
 
 def figures(values: Mapping[str, Any]) -> None:
     """Whichever of the keys that docs/evaluation.md lists are there."""
-    if values.get("left_out"):
-        say(
-            f"{sum(values['left_out'].values())} actions have no clip and count as misses{_counts(values['left_out'])}."
-        )
+    if left_out := values.get("left_out"):
+        say(f"{sum(left_out.values())} actions have no clip and count as misses{counts_text(left_out)}.")
     if missing := values.get("actions_without_predictions"):
         say(f"{missing} actions have no prediction, and count as misses. The official script refuses such a file.")
     if "overall" in values:
@@ -55,4 +53,4 @@ def _transposed(rows: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, An
 
 def _percentages(title: str, rows: Mapping[str, Mapping[str, float | None]]) -> None:
     cells = [(name, *(None if each is None else f"{each:.2f}" for each in row.values())) for name, row in rows.items()]
-    _table((title, *next(iter(rows.values()))), cells)
+    say_table((title, *next(iter(rows.values()))), cells)

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from naopipe.annotations.errors import InputError
-from naopipe.annotations.labels import LabelSet
+from naopipe.annotations.labels import LabelSet, curated_files
 from naopipe.annotations.samples import Sample
 from naopipe.model.catalogue import find_store
 from naopipe.model.evaluation import Evaluation, evaluate_run
@@ -93,14 +93,8 @@ class _Boxes:
     def __init__(self, run: Run, evaluation: Evaluation, manifest: Manifest) -> None:
         self._table, self._found = evaluation.table, evaluation.result.objects
         self._rows = {sample_id: row for row, sample_id in enumerate(self._found.ids if self._found else ())}
-        self._sizes = {
-            video_id: (entry.record.height, entry.record.width)
-            for video_id, standing in manifest.standings().items()
-            for entry in standing.entries.values()
-            if entry.record.height
-        } | self._table.video_sizes
-        curated = sorted(manifest.store.path.glob(f"annotations/{self._table.dataset.partition('-')[0]}_nao_*.csv"))
-        paths = [Path(path) for path in run.read_origin().get("labels", [])] or curated
+        self._sizes = manifest.video_sizes() | self._table.video_sizes
+        paths = [Path(path) for path in run.read_origin().get("labels", [])] or curated_files(manifest.store.path)
         self._labels = LabelSet(paths if self._found else []).of(self._table)
 
     def of(self, sample: Sample) -> dict[str, object]:

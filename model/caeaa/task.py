@@ -78,7 +78,7 @@ class CaEaaTask:
         }
         if not trained:
             self._hold_out()
-        self.origin = {"store": str(store.resolve()), "features": [manifest.name for manifest in manifests]}
+        self.origin = {"store": str(store.resolve())}
         self.identity: dict[str, Any] = {
             "ca-eaa": settings.model_dump(),
             "features": [manifest.products for manifest in manifests],

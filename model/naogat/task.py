@@ -65,11 +65,7 @@ class NaogatTask:
         vocabulary, example = self.table.vocabulary, self._datasets[splits[0]][0]
         sizes = (len(vocabulary.verbs), len(vocabulary.nouns), len(self._actions))
         self._dimensions = Dimensions(len(example.maps), *sizes, example.maps.shape[-1], example.last_map.shape[-1])
-        self.origin = {
-            "store": str(store.resolve()),
-            "features": [manifest.name],
-            "labels": [str(path.resolve()) for path in labels],
-        }
+        self.origin = {"store": str(store.resolve()), "labels": [str(path.resolve()) for path in labels]}
         self.identity: dict[str, Any] = {
             "naogat": settings.identity(),
             "features": manifest.products,
@@ -103,10 +99,11 @@ class NaogatTask:
     def read_training(self, samples: Sequence[Sample]) -> Columns:
         """The plain clips, and then each of their views."""
         plain = self.read(samples)
-        rows, (_, targets) = [plain], _unpack(plain)
-        for clips, crops in self._datasets[TRAIN].read_views(samples) if self._views else ():
-            size = _unpack(plain)[0].frame_size.flip(1).repeat(1, 2)[:, None]
-            inside = targets.boxes_xyxy.clamp(min=0).minimum(size)
+        if not self._views:
+            return plain
+        rows, (clip, targets) = [plain], _unpack(plain)
+        inside = targets.boxes_xyxy.clamp(min=0).minimum(clip.frame_size.flip(1).repeat(1, 2)[:, None])
+        for clips, crops in self._datasets[TRAIN].read_views(samples):
             is_cut = (inside[..., :2] < crops[:, None, :2] - 1) | (inside[..., 2:] > crops[:, None, 2:] + 1)
             if (cut := (is_cut.any(2) & (targets.nouns >= 0)).any(1)).any():
                 raise InputError(
@@ -114,7 +111,7 @@ class NaogatTask:
                     "labels. Run `naopipe extract-features --views N` again, with the same --labels as here."
                 )
             rows.append((*clips, *targets._replace(boxes_xyxy=targets.boxes_xyxy - crops[:, None, :2].repeat(1, 1, 2))))
-        return [torch.cat(column) for column in zip(*rows, strict=True)] if self._views else plain
+        return [torch.cat(column) for column in zip(*rows, strict=True)]
 
     def forward(self, model: nn.Module, batch: Columns) -> tuple[dict[str, Tensor], Prediction]:
         clip, targets = _unpack(batch)

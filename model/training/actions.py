@@ -12,6 +12,7 @@ from naopipe.annotations.submissions import SUBMITTED_ACTIONS, ActionPredictions
 class Actions:
     def __init__(self, pairs: Iterable[Sequence[int | None]]) -> None:
         self.pairs = sorted(set(map(tuple, pairs)))
+        self._table = torch.tensor(self.pairs, dtype=torch.int32)
         self._numbers = {pair: number for number, pair in enumerate(self.pairs)}
 
     @classmethod
@@ -35,7 +36,7 @@ class Actions:
     def best(self, scores: Tensor) -> tuple[Tensor, Tensor]:
         """From the scores of all actions, as many pairs as a submission takes, and their scores."""
         values, numbers = scores.float().topk(min(SUBMITTED_ACTIONS, len(self)))
-        return torch.tensor(self.pairs, dtype=torch.int32)[numbers.cpu()], values.cpu()
+        return self._table[numbers.cpu()], values.cpu()
 
 
 def join_predictions(samples: Sequence[Sample], batches: Iterable[Sequence[Tensor]]) -> ActionPredictions:

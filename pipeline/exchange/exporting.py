@@ -28,9 +28,5 @@ def export_boxes(store: Path, path: Path, splits: Sequence[str] = (), labels: Se
         table = manifest.table
         samples = [sample for sample in table.samples if not splits or sample.split in splits]
         if any(map(label_set.of(table).objects, samples)):
-            records = {
-                video: entry.record for video, each in manifest.standings().items() for entry in each.entries.values()
-            }
-            sizes = {video: (record.height, record.width) for video, record in records.items() if record.height}
-            return write_coco(path, samples, table, label_set, sizes)
+            return write_coco(path, samples, table, label_set, manifest.video_sizes())
     raise InputError(f"{store} has no boxes{' of that split' if splits else ''}. Run `naopipe curate-ek100` first.")

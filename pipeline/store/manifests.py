@@ -109,6 +109,15 @@ class Manifest:
     def mark_finished(self, video_id: str) -> None:
         discard(self._marker(video_id))
 
+    def video_sizes(self) -> dict[str, tuple[int, int]]:
+        """The height and width of each stored video. Imported features do not say."""
+        return {
+            video_id: (entry.record.height, entry.record.width)
+            for video_id, standing in self.standings().items()
+            for entry in standing.entries.values()
+            if entry.record.height
+        }
+
     def standings(self, *, verify: bool = False) -> dict[str, Standing]:
         missing = set(self.missing_videos)
         return {

@@ -1,6 +1,5 @@
 """Which entry of a per-frame file belongs to which moment of its video."""
 
-import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -11,11 +10,6 @@ from naopipe.annotations.samples import TIME_TOLERANCE_SECONDS
 from naopipe.pipeline.detectors.base import VideoFacts
 
 SLACK_SECONDS = 0.5  # the official frame dumps run up to 19 frames past their videos
-
-
-def official_rate(video_id: str) -> int:
-    """The rate of EPIC-KITCHENS' JPEG frames, whatever the video's own: 50 for `PXX_1YY`, otherwise 60."""
-    return 50 if re.fullmatch(r"P\d+_1\d\d", video_id) else 60
 
 
 def find_rate(path: Path, length: int, video: VideoFacts, rates: Iterable[float]) -> float:

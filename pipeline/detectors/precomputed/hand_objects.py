@@ -9,6 +9,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 from torch.nn.utils.rnn import pad_sequence
 
+from naopipe.annotations.ek100 import official_rate
 from naopipe.annotations.errors import VideoError
 from naopipe.annotations.nao import Step
 from naopipe.pipeline.checkpoints import load_pickle
@@ -16,7 +17,7 @@ from naopipe.pipeline.detectors import boxes
 from naopipe.pipeline.detectors.base import Detections, Hands, VideoFacts, take
 from naopipe.pipeline.detectors.hands import match_by_offset
 from naopipe.pipeline.detectors.precomputed.base import StoredDetections
-from naopipe.pipeline.detectors.precomputed.clocks import entries_at, find_rate, official_rate
+from naopipe.pipeline.detectors.precomputed.clocks import entries_at, find_rate
 from naopipe.pipeline.video.frames import Frames
 
 _DETECTED_SIZE = (256, 456)  # of the frames that the detector saw, and so of its own matching
