@@ -81,7 +81,7 @@ def test_the_trackers_features_give_the_cameras_pan(tracker, clip):
 def test_crops_tell_the_cup_from_the_spoon(tracker, clip):
     folder = find_weights(CurationSettings().crop_classifier).path
     classifier = CropClassifier(folder, Hardware.choose("cpu"), ["board:chopping", "spoon", "cup"])
-    sought = [Sought(2, "cup", False, False), Sought(1, "spoon", False, False), Sought(0, "teaspoon", False, False)]
+    sought = [Sought(*named, False, False, False) for named in [(2, "cup"), (1, "spoon"), (0, "teaspoon")]]
     both = torch.tensor([CUP, [290.0, 300, 380, 430]])
     masks = tracker.follow(tracker.encode(clip[None, :1]), torch.tensor([0, 0]), torch.tensor([0, 0]), both).masks[:, 0]
     for each in (None, masks.expand(3, -1, -1, -1)):

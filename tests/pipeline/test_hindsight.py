@@ -231,4 +231,4 @@ def test_an_action_after_the_videos_end_gets_its_last_frame():
 def test_the_object_is_sought_as_it_is_narrated(noun, narration, phrase):
     vocabulary = Vocabulary(["take"], ["cup", "oil"], [["cup", "mug", "cup:coffee"], ["oil", "oil:olive"]])
     sample = Sample("a", "train", "P01_01", "P01", 10.0, 0, noun, narration=narration)
-    assert Sought.of(sample, vocabulary) == (noun, phrase, False, True)
+    assert Sought.of(sample, vocabulary) == (noun, phrase, False, False, True)

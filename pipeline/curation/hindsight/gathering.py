@@ -58,6 +58,7 @@ class Gatherer:
             "tracked_boxes_xyxy": tracks.boxes_xyxy[:, looks],
             "mask_quality": tracks.quality[:, looks],
             "distance_moved": distances_moved(relative, camera_flows(encoded.levels[-1][:, HANDLING])),
+            "is_fixture": torch.tensor([each.is_fixture for each in sought]),
             "is_carried": torch.tensor([each.is_carried for each in sought]),
             "detected_box_xyxy": take(seeds, logits[:, :_SHORTLIST].argmax(1, keepdim=True))[:, 0],
         }

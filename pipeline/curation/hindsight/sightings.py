@@ -17,6 +17,7 @@ _PROPOSALS = 64
 _PROPOSAL_NMS_IOU = 0.6
 _UNNAMED_SCORE = 0.01  # of a box that a closed-set detector does not call by the noun
 _HAND_SIZE = 0.2  # of the frame
+_FIXTURE_CHANCE = 0.4  # whatever its size, or its handle would win
 
 # Weights of the cues, which add up as log-odds.
 _NAMING_WEIGHT = 1.5
@@ -39,6 +40,7 @@ class Sightings:
     hand_trust: Tensor
     seeks_hand: Tensor
     """bool, N."""
+    seeks_fixture: Tensor
 
     @classmethod
     def of(
@@ -60,8 +62,8 @@ class Sightings:
         assert hands
         hands_xyxy = hands.boxes_xyxy[:, :2].to(found)
         trust = _trust(hands_xyxy, hands.scores[:, :2].to(found) / hand_detector.usual_threshold)
-        seeks_hand = torch.tensor([each.is_hand for each in sought], device=found.device)
-        return cls(frames.size, found, scores, noun_scores, hands_xyxy, trust, seeks_hand)
+        kinds = torch.tensor([(each.is_hand, each.is_fixture) for each in sought], device=found.device)
+        return cls(frames.size, found, scores, noun_scores, hands_xyxy, trust, *kinds.T)
 
     def shortlist(self, count: int, untouched: Tensor) -> tuple[Tensor, Tensor]:
         """The likeliest distinct boxes and their log-odds, which are minus infinity for padding.
@@ -97,6 +99,7 @@ class Sightings:
         relative = boxes.scale(boxes_xyxy, 1 / self.size[0], 1 / self.size[1])
         # A hand is bound to touch a box as large as the worktop, so that says little.
         touch_by_chance = (relative[..., 2:] - relative[..., :2] + _HAND_SIZE).clamp(max=1).prod(-1)
+        touch_by_chance = touch_by_chance.masked_fill(self.seeks_fixture[:, None], _FIXTURE_CHANCE)
         on_hand = (boxes.iou(boxes_xyxy[:, :, None], self.hands_xyxy[:, None]) * self.hand_trust[:, None]).amax(2)
         return (
             -_SIZE_WEIGHT * touch_by_chance.log()

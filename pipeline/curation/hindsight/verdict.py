@@ -18,6 +18,7 @@ _NONE_OF_THEM = -7.2
 _UNNAMED, _UNTOUCHED = 0.01, 0.1  # so that no single cue rules a track out
 _MOVED_DISTANCES = (0.05, 0.13)  # from the noise of a thing at rest to sure motion
 _AGREEING_IOUS = (0.3, 0.7)
+_FIXTURE_NAMINGS, _FIXTURE_TRUSTS = (0, 0.1), (0.6, 1)
 _SAME_OBJECT_IOU = 0.5
 
 
@@ -36,10 +37,11 @@ class Evidence(Rows):
     placement: NDArray[np.float32]
     distance_moved: NDArray[np.float32]
     """Actions x tracks, in fractions of the frame."""
+    is_fixture: NDArray[np.bool_]
+    """For each action, as are the rest."""
     is_carried: NDArray[np.bool_]
-    """For each action."""
     detected_box_xyxy: NDArray[np.float32]
-    """For each action: what the observed frame alone suggests."""
+    """What the observed frame alone suggests."""
 
 
 def find_box(evidence: Evidence, row: int, threshold: float) -> Box | Reason:
@@ -51,6 +53,8 @@ def find_box(evidence: Evidence, row: int, threshold: float) -> Box | Reason:
     observed, in_view = tracked[0], is_seen[0]
     support = np.interp(iou(observed[:, None], observed), _AGREEING_IOUS, (0, 1)) @ shares
     scores = support * np.sqrt(evidence.mask_quality[row, 0].clip(0, 1))
+    if evidence.is_fixture[row]:  # its mask is often just a door's panel or a rack, and only the detector can tell
+        scores *= np.interp(evidence.naming[row, 0], _FIXTURE_NAMINGS, _FIXTURE_TRUSTS)
     best = ((scores + 0.1 * shares) * in_view).argmax()
     if scores[best] > threshold:
         is_confirmed = iou(observed[best], evidence.detected_box_xyxy[row]) > _SAME_OBJECT_IOU

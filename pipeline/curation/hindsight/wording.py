@@ -7,6 +7,19 @@ from naopipe.annotations.nouns import spoken
 from naopipe.annotations.samples import Sample, Vocabulary
 
 _HAND_NOUNS = ("hand", "glove")
+_FIXTURES = (
+    "cupboard",
+    "drawer",
+    "fridge",
+    "freezer",
+    "dishwasher",
+    "oven",
+    "microwave",
+    "machine:washing",
+    "door:kitchen",
+    "hob",
+    "sink",
+)
 _CARRYING_VERBS = ("take", "put", "move", "insert", "remove", "pour", "throw", "lift")
 _CONTENTS = {
     "bottle": "oil sauce vinegar syrup milk juice drink wine beer gin soda whiskey liquid:washing",
@@ -25,6 +38,8 @@ class Sought(NamedTuple):
     """As the narration has it: "mug" for the class cup, "bottle of olive oil" for oil."""
     is_hand: bool
     """It is a hand, or is worn on one."""
+    is_fixture: bool
+    """It is a part of the kitchen: large, and without a clear outline."""
     is_carried: bool
     """The verb says that it changes place."""
 
@@ -37,4 +52,5 @@ class Sought(NamedTuple):
         phrase = spoken(max(narrated, key=len, default=key))
         if key in _CONTAINERS:  # whoever takes the oil takes its bottle
             phrase = f"{_CONTAINERS[key]} of {phrase}"
-        return cls(sample.noun, phrase, key in _HAND_NOUNS, vocabulary.verbs[sample.verb] in _CARRYING_VERBS)
+        is_carried = vocabulary.verbs[sample.verb] in _CARRYING_VERBS and key not in _FIXTURES
+        return cls(sample.noun, phrase, key in _HAND_NOUNS, key in _FIXTURES, is_carried)
