@@ -1,7 +1,7 @@
 """How many boxes each curation method gets right: `python -m benchmarks.labels EK100_MINI [--part tuning]`.
 
-The yardstick is ek100_mini_boxes.csv: 60 model-labelled frames at four gaps, fixed before hindsight was tuned. The
-stores are kept, so only the first run computes anything.
+The yardstick is ek100_mini_boxes.csv: model-labelled frames at four gaps, in the three parts that docs/curation.md
+describes. The stores are kept, so only the first run computes anything.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from naopipe.pipeline.review.audit import Judgement, judge, tally
 from naopipe.pipeline.review.label_files import LabelFiles
 
 TRUTH = Path(__file__).with_name("ek100_mini_boxes.csv")
+ADDED_ACTIONS = Path(__file__).with_name("ek100_mini_added_actions.csv")
 GAPS = (0.5, 1.0, 1.5, 2.0)
 METHODS = {
     "paper": {"method": "paper"},
@@ -33,20 +34,26 @@ METHODS = {
 }
 
 
-def link_videos(data: Path, part: str) -> Path:
+def link_inputs(data: Path, part: str) -> tuple[Path, Path]:
+    """A folder of the part's videos, and one of its annotations."""
     video_ids = {row.text("video_id") for row in read_rows(TRUTH, ["part"]) if row.text("part") == part}
-    folder = SCRATCH / "labels" / part / "videos"
-    folder.mkdir(parents=True, exist_ok=True)
-    for path in find_files(data, video_ids, VIDEO_SUFFIXES).values():
-        if not (folder / path.name).exists():
-            (folder / path.name).symlink_to(path.resolve())
-    return folder
+    videos, annotations = SCRATCH / "labels" / part / "videos", SCRATCH / "labels" / part / "annotations"
+    links = {videos / path.name: path for path in find_files(data, video_ids, VIDEO_SUFFIXES).values()}
+    links |= {annotations / path.name: path for path in (data / "annotations").iterdir()}
+    if part == "added":
+        del links[annotations / "EPIC_100_validation.csv"]
+        links[annotations / "EPIC_100_train.csv"] = ADDED_ACTIONS
+    for link, path in links.items():
+        link.parent.mkdir(parents=True, exist_ok=True)
+        if not link.exists():
+            link.symlink_to(path.resolve())
+    return videos, annotations
 
 
-def curate(data: Path, videos: Path, preset: str, gap: float, settings: dict) -> tuple[list[Judgement], float]:
+def curate(videos: Path, annotations: Path, preset: str, gap: float, settings: dict) -> tuple[list[Judgement], float]:
     """The judged labels, and the seconds that the models took."""
     config = Config(preset, overrides={"clip": {"gap_seconds": gap}, "curation": settings})
-    job = Curation(Request(videos, data / "annotations", videos.with_name(f"store-{gap}"), config))
+    job = Curation(Request(videos, annotations, videos.with_name(f"store-{gap}"), config))
     summary = job.run()
     assert not summary.failed, summary.failed
     labels = LabelFiles.read([file.path for file in summary.labels.values()]).labels
@@ -58,13 +65,13 @@ def curate(data: Path, videos: Path, preset: str, gap: float, settings: dict) ->
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--part", choices=("tuning", "held_out"), default="held_out")
+    parser.add_argument("--part", choices=("tuning", "held_out", "added"), default="added")
     parser.add_argument("--preset", default="small")
     parser.add_argument("--gaps", type=float, nargs="+", choices=GAPS, default=GAPS)
     arguments = parser.parse_args()
-    videos = link_videos(arguments.data, arguments.part)
+    inputs = link_inputs(arguments.data, arguments.part)
     for name, settings in METHODS.items():
-        runs = [curate(arguments.data, videos, arguments.preset, gap, settings) for gap in arguments.gaps]
+        runs = [curate(*inputs, arguments.preset, gap, settings) for gap in arguments.gaps]
         judged = [each for own, _ in runs for each in own]
         print(f"{name}: {sum(seconds for _, seconds in runs) / len(judged):.2f} s of the models for each action")
         for measure, share in tally(judged, judged).items():
