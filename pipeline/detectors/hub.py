@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import transformers
@@ -58,6 +58,13 @@ class ClosedSetDetector(Detector):
         )
 
 
+class Patches(NamedTuple):
+    """What OWL sees in each of P patches of N frames."""
+
+    features: Tensor
+    boxes_xyxy: Tensor
+
+
 class OpenVocabularyDetector(Detector):
     """OWL-ViT or OWLv2. The nouns are embedded once, and every frame is scored against all of them."""
 
@@ -74,7 +81,8 @@ class OpenVocabularyDetector(Detector):
 
     @torch.inference_mode()
     def detect(self, frames: Frames) -> Detections:
-        return self.choose(*self.score_patches(frames)[:2])
+        patches = self.find_patches(frames)
+        return self.choose(patches.boxes_xyxy, self.score_nouns(patches))
 
     def choose(self, boxes_xyxy: Tensor, scores: Tensor) -> Detections:
         objects = _best_pairs(boxes_xyxy, scores[..., :-1], _CANDIDATES, _NMS_IOU)
@@ -83,25 +91,27 @@ class OpenVocabularyDetector(Detector):
         return objects.with_hands(Hands(hands.boxes_xyxy, hands.scores, held))
 
     @torch.inference_mode()
-    def score_patches(self, frames: Frames, phrases: Sequence[str] = ()) -> tuple[Tensor, Tensor, Tensor]:
-        """Each patch's box, N x P x 4, and its score for each noun and then the hand, N x P x (C + 1).
-
-        Last comes its score for its frame's own phrase, N x P, which is 0 without `phrases`.
-        """
+    def find_patches(self, frames: Frames) -> Patches:
         inputs = self._processor(frames.pixels, return_tensors="pt", input_data_format="channels_first")
         with self._hardware.autocast():
             feature_map = self._model.image_embedder(inputs["pixel_values"])[0].float()
         patches = feature_map.flatten(1, 2)
         relative = box_convert(self._model.box_predictor(patches, feature_map), "cxcywh", "xyxy")
         extent = (max(frames.size),) * 2 if self._pads_to_square else frames.size
-        boxes_xyxy = boxes.clip(boxes.scale(relative, *extent), *frames.size)
+        return Patches(patches, boxes.clip(boxes.scale(relative, *extent), *frames.size))
 
-        def score(queries: Tensor) -> Tensor:
-            logits: Tensor = self._model.class_predictor(patches, queries)[0]
-            return logits.sigmoid() * boxes.has_area(boxes_xyxy)[..., None]
+    def score_nouns(self, patches: Patches) -> Tensor:
+        """N x P x (C + 1): for each noun, and then the hand."""
+        return self._score(patches, self._queries[None])
 
-        own = score(self._embed(phrases)[:, None])[..., 0] if phrases else patches.new_zeros(patches.shape[:2])
-        return boxes_xyxy, score(self._queries[None]), own
+    def score_phrases(self, patches: Patches, phrases: Sequence[str]) -> Tensor:
+        """N x P: for one phrase on each frame."""
+        return self._score(patches, self._embed(phrases)[:, None])[..., 0]
+
+    @torch.inference_mode()
+    def _score(self, patches: Patches, queries: Tensor) -> Tensor:
+        logits: Tensor = self._model.class_predictor(patches.features, queries)[0]
+        return logits.sigmoid() * boxes.has_area(patches.boxes_xyxy)[..., None]
 
     @torch.inference_mode()
     def _embed(self, phrases: Sequence[str]) -> Tensor:

@@ -10,7 +10,7 @@ import torch
 from naopipe.annotations import nao
 from naopipe.annotations.errors import InputError
 from naopipe.annotations.samples import Sample, Vocabulary
-from naopipe.pipeline.curation.hindsight import crops, method, tracker
+from naopipe.pipeline.curation.hindsight import crops, method, tracker, wording
 from naopipe.pipeline.curation.hindsight.moments import clip_seconds
 from naopipe.pipeline.curation.hindsight.wording import Sought
 from naopipe.pipeline.curation.job import Curation
@@ -145,6 +145,16 @@ def test_a_rival_lowers_the_score_and_three_alike_leave_no_box(curate):
     assert alone.box_xyxy == rivalled.box_xyxy and 0 < rivalled.score < alone.score <= 1
     tied = curate(*(resting(CUP, (1400, top, 1700, top + 130)) for top in (340, 480, 620)))
     assert (tied.box_xyxy, tied.reason) == (None, "evidence_disagrees")
+
+
+def test_a_fixtures_handle_does_not_beat_the_whole_and_needs_the_detectors_support(curate, monkeypatch):
+    whole, handle = (900, 100, 1700, 1000), (1550, 500, 1700, 600)
+    things = resting(CUP, whole), resting(CUP, handle, 0.2)
+    assert curate(*things, verb=WASH, hindsight_threshold=0).box_xyxy == in_video(handle)
+    monkeypatch.setattr(wording, "_FIXTURES", ["cup"])
+    assert curate(verb=WASH).box_xyxy == in_video(whole)
+    supported, unsupported = (curate(Thing(CUP, 0.9, lambda _: whole, first)) for first in (0, START))
+    assert unsupported.score < 0.7 * supported.score
 
 
 def test_the_crop_classifier_settles_what_the_other_cues_leave_open(curate, monkeypatch):

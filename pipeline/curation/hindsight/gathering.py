@@ -17,8 +17,8 @@ from naopipe.pipeline.detectors import boxes
 from naopipe.pipeline.detectors.base import Detector, take
 from naopipe.pipeline.video.frames import Frames
 
-_SHORTLIST = 6  # of each look
-_TRACKS = 6
+SHORTLIST = 6  # of each look
+TRACKS = 6
 _UNTOUCHED = [0.2] + [0.05] * (len(LOOKS) - 1)
 _HOPELESS_LOGITS = 5.0  # behind the action's best seed
 _FOLLOWED_IOU = 0.6
@@ -40,7 +40,7 @@ class Gatherer:
         by_frame = [each for each in sought for _ in looks]
         classes = self.classes[[each.noun for each in by_frame]].to(clips.device)
         seen = Sightings.of(frames, by_frame, classes, self.detector, self.hand_detector)
-        seeds, logits = seen.shortlist(_SHORTLIST, seen.scores.new_tensor(_UNTOUCHED * count))
+        seeds, logits = seen.shortlist(SHORTLIST, seen.scores.new_tensor(_UNTOUCHED * count))
         logits = logits + self.classifier.log_probabilities(frames.pixels, seeds, by_frame)
         seeds, logits = seeds.view(count, -1, 4), logits.view(count, -1)
 
@@ -60,7 +60,7 @@ class Gatherer:
             "distance_moved": distances_moved(relative, camera_flows(encoded.levels[-1][:, HANDLING])),
             "is_fixture": torch.tensor([each.is_fixture for each in sought]),
             "is_carried": torch.tensor([each.is_carried for each in sought]),
-            "detected_box_xyxy": take(seeds, logits[:, :_SHORTLIST].argmax(1, keepdim=True))[:, 0],
+            "detected_box_xyxy": take(seeds, logits[:, :SHORTLIST].argmax(1, keepdim=True))[:, 0],
         }
 
     def _follow_the_likeliest(self, encoded: Encoded, seeds_xyxy: Tensor, logits: Tensor) -> Tracks:
@@ -70,9 +70,9 @@ class Gatherer:
         best, so a clear case takes one track.
         """
         count, length = encoded.levels[0].shape[:2]
-        starts = (torch.tensor(LOOKS) % length).repeat_interleave(_SHORTLIST)
-        tracks, hopeless = Tracks.empty(encoded, count, length, _TRACKS), logits.amax(1) - _HOPELESS_LOGITS
-        for slot in range(_TRACKS):
+        starts = (torch.tensor(LOOKS) % length).repeat_interleave(SHORTLIST)
+        tracks, hopeless = Tracks.empty(encoded, count, length, TRACKS), logits.amax(1) - _HOPELESS_LOGITS
+        for slot in range(TRACKS):
             best, chosen = logits.max(1)
             if not len(rows := (best > hopeless).nonzero()[:, 0]):
                 break

@@ -48,7 +48,9 @@ class Sightings:
     ) -> Self:
         """`classes` is bool, N x C: those of the detector that mean each frame's noun."""
         if isinstance(detector, OpenVocabularyDetector):  # it can say of every box how much it looks like the noun
-            found, scores, phrase_scores = detector.score_patches(frames, [each.phrase for each in sought])
+            patches = detector.find_patches(frames)
+            found, scores = patches.boxes_xyxy, detector.score_nouns(patches)
+            phrase_scores = detector.score_phrases(patches, [each.phrase for each in sought])
             own, scores = detector.choose(found, scores), scores[..., :-1]
             noun_scores = (scores * classes[:, None]).amax(2).maximum(phrase_scores)
             scores = scores.amax(2).maximum(phrase_scores)
