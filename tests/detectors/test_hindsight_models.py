@@ -86,7 +86,8 @@ def test_crops_tell_the_cup_from_the_spoon(tracker, clip):
     masks = tracker.follow(tracker.encode(clip[None, :1]), torch.tensor([0, 0]), torch.tensor([0, 0]), both).masks[:, 0]
     for each in (None, masks.expand(3, -1, -1, -1)):
         opinions = classifier.log_probabilities(clip[[0, 0, 0]], both.expand(3, 2, 4), sought, each)
-        assert (opinions.exp() > 0.2).tolist() == [[True, False], [False, True], [False, True]]
+        assert opinions.argmax(1).tolist() == [0, 1, 1]
+        assert opinions.amax(1).exp().min() > 0.3  # for the third, only by its phrase
     with pytest.raises(InputError, match="does not load as a SAM 2 model: It is a siglip model"):
         Tracker(folder, Hardware.choose("cpu"))
 
