@@ -30,7 +30,7 @@ def connect(config: Config, workers: int | None = None) -> Iterator[Client]:
     """
     settings = config.read(ClusterSettings)
     workers = workers or settings.workers
-    for library in ("distributed", "dask_jobqueue"):
+    for library in ("distributed", "distributed.client", "dask_jobqueue"):  # Dask gives its client a level of its own
         logging.getLogger(library).setLevel(logging.CRITICAL)  # lost workers are reported by the videos' names
     with contextlib.ExitStack() as stack:
         try:
