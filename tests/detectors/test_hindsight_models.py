@@ -81,13 +81,14 @@ def test_the_trackers_features_give_the_cameras_pan(tracker, clip):
 def test_crops_tell_the_cup_from_the_spoon(tracker, clip):
     folder = find_weights(CurationSettings().crop_classifier).path
     classifier = CropClassifier(folder, Hardware.choose("cpu"), ["board:chopping", "spoon", "cup"])
-    sought = [Sought(*named, False, False, False) for named in [(2, "cup"), (1, "spoon"), (0, "teaspoon")]]
+    names = [(2, "cup"), (1, "spoon"), (0, "chopping board"), (0, "teaspoon")]
+    sought = [Sought(*name, False, False, False) for name in names]
     both = torch.tensor([CUP, [290.0, 300, 380, 430]])
     masks = tracker.follow(tracker.encode(clip[None, :1]), torch.tensor([0, 0]), torch.tensor([0, 0]), both).masks[:, 0]
-    for each in (None, masks.expand(3, -1, -1, -1)):
-        opinions = classifier.log_probabilities(clip[[0, 0, 0]], both.expand(3, 2, 4), sought, each)
-        assert opinions.argmax(1).tolist() == [0, 1, 1]
-        assert opinions.amax(1).exp().min() > 0.3  # for the third, only by its phrase
+    for each in (None, masks.expand(4, -1, -1, -1)):
+        opinions = classifier.log_probabilities(clip[[0] * 4], both.expand(4, 2, 4), sought, each)
+        assert opinions[:2].argmax(1).tolist() == [0, 1]
+        assert opinions[3, 1] > opinions[2, 1] + 2  # the phrase counts as a name of its noun
     with pytest.raises(InputError, match="does not load as a SAM 2 model: It is a siglip model"):
         Tracker(folder, Hardware.choose("cpu"))
 

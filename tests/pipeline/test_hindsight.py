@@ -233,12 +233,13 @@ def test_an_action_after_the_videos_end_gets_its_last_frame():
     [
         (0, "Put mugs into sink.", "mug"),
         (0, "take it", "cup"),
+        (0, "wash cup", "cup"),
         (0, "rinse coffee cup", "coffee cup"),
         (1, "take olive oil", "bottle of olive oil"),
         (1, "", "bottle of oil"),
     ],
 )
 def test_the_object_is_sought_as_it_is_narrated(noun, narration, phrase):
-    vocabulary = Vocabulary(["take"], ["cup", "oil"], [["cup", "mug", "cup:coffee"], ["oil", "oil:olive"]])
+    vocabulary = Vocabulary(["take"], ["cup", "oil"], [["cup", "mug", "cup:coffee", "cup:wash"], ["oil", "oil:olive"]])
     sample = Sample("a", "train", "P01_01", "P01", 10.0, 0, noun, narration=narration)
     assert Sought.of(sample, vocabulary) == (noun, phrase, False, False, True)

@@ -46,7 +46,8 @@ class Sought(NamedTuple):
     @classmethod
     def of(cls, sample: Sample, vocabulary: Vocabulary) -> Self:
         assert sample.noun is not None and sample.verb is not None
-        key, words = vocabulary.nouns[sample.noun], set(re.findall(r"\w+", sample.narration.lower()))
+        # The first word is the verb, and EK-100 lists some whole narrations as synonyms, such as `knife:wash`.
+        key, words = vocabulary.nouns[sample.noun], set(re.findall(r"\w+", sample.narration.lower())[1:])
         words |= {word.removesuffix(plural) for word in words for plural in ("s", "es")}
         narrated = [name for name in vocabulary.noun_synonyms[sample.noun] if words.issuperset(name.split(":"))]
         phrase = spoken(max(narrated, key=len, default=key))
