@@ -23,7 +23,7 @@ from naopipe.pipeline.video.frames import interpolate
 
 _SIDE = 512  # half of SAM 2's own: a quarter of the encoder's work, and a sixteenth of the attention's
 _STRIDES = (4, 8, 16)
-_RECENT_MEMORIES = 1  # SAM 2 keeps six. Over a few seconds, more track no better, and they are most of a step's work.
+_RECENT_MEMORIES = 1  # SAM 2 keeps six. Over a few seconds, one tracks as well as three, at half the attention's work.
 _CORNER_LABELS, _NO_POINT = (2, 3), -1
 _NO_OBJECT_LOGIT = -1024
 _STRAY_SHARE = 0.005
