@@ -10,8 +10,10 @@ RUN CONDA_OVERRIDE_CUDA=12.9 micromamba create --yes --prefix /opt/naopipe --ove
     && micromamba clean --all --yes
 ENV PATH=/opt/naopipe/bin:$PATH
 
+# detectron2 is built against conda-forge's torch, so pip must leave that and its CUDA libraries alone.
 COPY . /tmp/naopipe
-RUN pip install --no-cache-dir '/tmp/naopipe[nvdec]' \
+RUN sed -i -E '/^(torch|torchvision|triton|nvidia-.*|cuda-.*)==/d' /tmp/naopipe/constraints.txt \
+    && pip install --no-cache-dir --constraint /tmp/naopipe/constraints.txt '/tmp/naopipe[nvdec]' \
     && rm -r /tmp/naopipe \
     && install -d -m 1777 /cache /data
 

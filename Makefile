@@ -5,7 +5,7 @@ DETECTRON2 := .venv-detectron2
 FOLDERS := annotations pipeline model flows cli
 PROOF := tests/detectors/test_against_detectron2.py
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow lint constraints
 
 demo: .venv/installed
 	$(BIN)/naopipe demo
@@ -13,8 +13,8 @@ demo: .venv/installed
 test: lint
 	$(BIN)/pytest
 
-# The second environment is also the other end of the supported range: the oldest torch, and the PyAV and zarr
-# that need Python 3.12.
+# The second environment is also the other end of the supported range: the oldest torch, and the newest releases
+# for Python 3.12, so it has no constraints.
 test-slow: .venv/installed $(DETECTRON2)/installed
 	$(BIN)/pytest -m slow --ignore $(PROOF)
 	$(DETECTRON2)/bin/python -m pytest -m 'slow or not slow' $(PROOF)
@@ -28,9 +28,16 @@ lint: .venv/installed
 	for folder in $(FOLDERS); do ln -sfn ../../../$$folder build/typecheck/naopipe/$$folder; done
 	MYPYPATH=build/typecheck $(BIN)/mypy -p naopipe
 
-.venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
+# Takes the newest versions that pyproject.toml allows. Commit the result once the tests pass with it.
+constraints:
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet --editable '.[dev,nvdec]'
+	sed -i '2,$$d' constraints.txt
+	$(BIN)/pip freeze --exclude-editable >> constraints.txt
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,nvdec]'
 	touch $@
 
 $(DETECTRON2)/installed: pyproject.toml

@@ -221,7 +221,7 @@ def _describe_frame(frame: av.VideoFrame) -> Picture:
     orientation = Orientation()
     if matrix := frame.side_data.get(SideDataType.DISPLAYMATRIX):
         # The matrix sends the point (x, y) to (a x + c y, b x + d y).
-        a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()
+        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
         orientation = Orientation(True, b < 0, c < 0) if abs(b) > abs(a) else Orientation(False, d < 0, a < 0)
     full_range = frame.color_range == av.video.reformatter.ColorRange.JPEG
     return Picture(frame.height, frame.width, frame.format.name, frame.colorspace, full_range, orientation)
