@@ -12,11 +12,11 @@ import numpy as np
 
 from benchmarks.commands import run_naopipe
 from benchmarks.footage import SCRATCH, action_starts
+from naopipe.pipeline.config.layers import Config
 from naopipe.pipeline.curation.job import Curation
-from naopipe.pipeline.demo_data import write_actions, write_classes
+from naopipe.pipeline.demo.data import write_actions, write_classes
 from naopipe.pipeline.extraction.job import Extraction
-from naopipe.pipeline.job import Job, Request
-from naopipe.pipeline.presets import Config
+from naopipe.pipeline.jobs.job import Job, Request
 from naopipe.pipeline.store.records import Record, Source
 
 ROOT = SCRATCH / "bookkeeping"

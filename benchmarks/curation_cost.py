@@ -11,16 +11,16 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from naopipe.annotations.samples import Sample
-from naopipe.pipeline.curation.cascade import HELD_OBJECTS
 from naopipe.pipeline.curation.hindsight.crops import CropClassifier
 from naopipe.pipeline.curation.hindsight.gathering import SHORTLIST, TRACKS
 from naopipe.pipeline.curation.hindsight.moments import HANDLING, LOOKS, clip_seconds
 from naopipe.pipeline.curation.hindsight.motion import camera_flows
 from naopipe.pipeline.curation.hindsight.tracker import Tracker
 from naopipe.pipeline.curation.hindsight.wording import Sought
+from naopipe.pipeline.curation.paper.cascade import HELD_OBJECTS
 from naopipe.pipeline.curation.settings import CurationSettings
-from naopipe.pipeline.hardware import Hardware
-from naopipe.pipeline.weights import find_weights
+from naopipe.pipeline.runtime.hardware import Hardware
+from naopipe.pipeline.weights.finding import find_weights
 
 ACTIONS = 76_885
 ASSUMED_TFLOPS = 100

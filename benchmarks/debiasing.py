@@ -14,8 +14,8 @@ from naopipe.annotations.datasets import read_dataset
 from naopipe.annotations.samples import by_video
 from naopipe.model.catalogue import build_trainer
 from naopipe.model.evaluation import evaluate_run
+from naopipe.pipeline.config.layers import Config
 from naopipe.pipeline.exchange.importing import import_features
-from naopipe.pipeline.presets import Config
 from tests.rows import write_hdf5
 
 RATE, WIDTH, CUE_SECONDS = 5, 32, 3

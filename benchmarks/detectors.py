@@ -14,11 +14,11 @@ import torch
 from benchmarks import recipe
 from benchmarks.footage import SCRATCH, SIZE
 from benchmarks.timing import report, seconds
-from naopipe.pipeline.demo_data import pan
+from naopipe.pipeline.demo.data import pan
 from naopipe.pipeline.detectors import boxes
 from naopipe.pipeline.detectors.base import Detections, take
 from naopipe.pipeline.detectors.rcnn.faster_rcnn import FasterRcnn
-from naopipe.pipeline.hardware import Hardware
+from naopipe.pipeline.runtime.hardware import Hardware
 from naopipe.pipeline.video.frames import Frames
 from tests.weights import faster_rcnn_tensors
 

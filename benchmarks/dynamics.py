@@ -14,7 +14,7 @@ from naopipe.model.naogat.losses import naogat_losses
 from naopipe.model.naogat.network import Dimensions, Naogat
 from naopipe.model.naogat.targets import Targets
 from naopipe.model.settings import NaogatSettings
-from naopipe.pipeline.extraction.dataset import Clip
+from naopipe.pipeline.loaders.clips import Clip
 
 STEPS, OBJECTS, CHANNELS = 4, 3, 4
 

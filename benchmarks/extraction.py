@@ -14,7 +14,7 @@ import torch
 from benchmarks.commands import run_module, run_naopipe, stage_shares
 from benchmarks.footage import CODINGS, SCRATCH, action_starts, make_data_set, make_video
 from benchmarks.timing import report
-from naopipe.pipeline.hardware import Hardware
+from naopipe.pipeline.runtime.hardware import Hardware
 from naopipe.pipeline.video.index import read_index
 from tests.weights import faster_rcnn_tensors, kinetics_swin, save_timm
 

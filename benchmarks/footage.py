@@ -11,7 +11,7 @@ from statistics import NormalDist
 import av
 import numpy as np
 
-from naopipe.pipeline.demo_data import pan, write_actions, write_classes
+from naopipe.pipeline.demo.data import pan, write_actions, write_classes
 from naopipe.pipeline.video.writing import write_video
 
 SCRATCH = Path(tempfile.gettempdir()) / "naopipe-benchmarks"

@@ -12,9 +12,9 @@ from naopipe.annotations.layout import VIDEO_SUFFIXES, find_files
 from naopipe.annotations.references import read_truth_csv
 from naopipe.annotations.tables import read_rows
 from naopipe.cli.review_printing import share_text
+from naopipe.pipeline.config.layers import Config
 from naopipe.pipeline.curation.job import EVIDENCE, Curation
-from naopipe.pipeline.job import Request
-from naopipe.pipeline.presets import Config
+from naopipe.pipeline.jobs.job import Request
 from naopipe.pipeline.review.audit import Judgement, judge, tally
 from naopipe.pipeline.review.label_files import LabelFiles
 

@@ -13,9 +13,9 @@ import numpy as np
 from benchmarks.footage import SCRATCH
 from benchmarks.scenes import generate
 from naopipe.model.catalogue import build_trainer
+from naopipe.pipeline.config.layers import Config
 from naopipe.pipeline.extraction.job import Extraction
-from naopipe.pipeline.job import Request
-from naopipe.pipeline.presets import Config
+from naopipe.pipeline.jobs.job import Request
 
 SWIN, RESNET = "hf:timm/swin_tiny_patch4_window7_224.ms_in1k", "hf:timm/resnet50.a1_in1k"
 VARIANTS = {

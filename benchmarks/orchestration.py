@@ -13,8 +13,8 @@ import numpy as np
 
 from benchmarks.commands import run_module
 from benchmarks.footage import SCRATCH
-from naopipe.pipeline.job import Job, Request
-from naopipe.pipeline.presets import Config
+from naopipe.pipeline.config.layers import Config
+from naopipe.pipeline.jobs.job import Job, Request
 from naopipe.pipeline.video.writing import write_video
 
 ROOT = SCRATCH / "orchestration"

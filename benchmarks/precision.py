@@ -3,16 +3,16 @@
 import torch
 
 from benchmarks.detectors import drift
+from naopipe.pipeline.backbones.swin import VideoSwin
+from naopipe.pipeline.config.layers import Config
+from naopipe.pipeline.config.settings import ExtractionSettings
 from naopipe.pipeline.curation.settings import CurationSettings
-from naopipe.pipeline.demo_data import pan
+from naopipe.pipeline.demo.data import pan
 from naopipe.pipeline.detectors.coco import coco_names
 from naopipe.pipeline.detectors.specs import find_detector
-from naopipe.pipeline.extraction.swin import VideoSwin
-from naopipe.pipeline.hardware import Hardware
-from naopipe.pipeline.presets import Config
-from naopipe.pipeline.settings import ExtractionSettings
+from naopipe.pipeline.runtime.hardware import Hardware
 from naopipe.pipeline.video.frames import Frames, resize
-from naopipe.pipeline.weights import find_weights
+from naopipe.pipeline.weights.finding import find_weights
 
 
 @torch.inference_mode()

@@ -16,8 +16,8 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision.models.detection import FasterRCNN
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 
-from naopipe.pipeline.checkpoints import rename
-from naopipe.pipeline.extraction.swin import build_stages
+from naopipe.pipeline.backbones.swin import build_stages
+from naopipe.pipeline.weights.checkpoints import rename
 
 _TO_TORCHVISION = [
     (r"bottom_up\.stem\.", "body."),

@@ -11,7 +11,7 @@ from benchmarks.commands import run_naopipe
 from benchmarks.footage import SCRATCH
 from naopipe.annotations import submissions
 from naopipe.annotations.submissions import ActionPredictions, ObjectPredictions, Objects
-from naopipe.pipeline.demo_data import write_actions
+from naopipe.pipeline.demo.data import write_actions
 
 ROOT = SCRATCH / "scoring"
 random = np.random.default_rng(0)

@@ -17,9 +17,9 @@ from benchmarks.timing import report
 from benchmarks.training import naopipe_rate, plain_rate
 from naopipe.model.caeaa.tempagg import NonLocal
 from naopipe.model.catalogue import build_trainer
+from naopipe.pipeline.config.layers import Config
 from naopipe.pipeline.exchange.importing import import_features
-from naopipe.pipeline.hardware import Hardware
-from naopipe.pipeline.presets import Config
+from naopipe.pipeline.runtime.hardware import Hardware
 from tests.rows import write_hdf5
 
 ROOT = SCRATCH / "tempagg"

@@ -20,10 +20,10 @@ from benchmarks.timing import report, seconds
 from naopipe.annotations import nao
 from naopipe.model.catalogue import build_trainer
 from naopipe.model.training.trainer import Trainer
+from naopipe.pipeline.backbones.shapes import LAST_MAP_SHAPE, MAP_SHAPE
+from naopipe.pipeline.config.layers import Config
 from naopipe.pipeline.extraction.job import Extraction
-from naopipe.pipeline.extraction.shapes import LAST_MAP_SHAPE, MAP_SHAPE
-from naopipe.pipeline.hardware import Hardware
-from naopipe.pipeline.presets import Config
+from naopipe.pipeline.runtime.hardware import Hardware
 
 ROOT = SCRATCH / "training"
 STORE, LABELS, CLIPS_PER_VIDEO = ROOT / "store", ROOT / "labels.csv", 128

@@ -14,7 +14,7 @@ from benchmarks.extraction import STORE, save_models
 from benchmarks.footage import SCRATCH, make_video
 from benchmarks.timing import report
 from naopipe.pipeline import WindowDataset
-from naopipe.pipeline.hardware import Hardware
+from naopipe.pipeline.runtime.hardware import Hardware
 
 SAMPLING = ["--window", 32, "--stride", 16, "--fps", 30, "--inline"]
 

@@ -12,7 +12,7 @@ from naopipe.cli import options
 from naopipe.cli.running import run_job
 
 if TYPE_CHECKING:
-    from naopipe.pipeline.presets import Overrides
+    from naopipe.pipeline.config.layers import Overrides
 
 
 class Method(StrEnum):
@@ -44,10 +44,10 @@ def curate_ek100(
     inline: options.Inline = False,
 ) -> None:
     """Find each EK-100 action's object on its last observed frame, and write the label files."""
+    from naopipe.pipeline.config.layers import Config
     from naopipe.pipeline.curation.job import Curation
     from naopipe.pipeline.detectors.specs import assign_roles
-    from naopipe.pipeline.job import Request
-    from naopipe.pipeline.presets import Config
+    from naopipe.pipeline.jobs.job import Request
 
     overrides: Overrides = {
         "clip": {"gap_seconds": gap},

@@ -9,7 +9,7 @@ from naopipe.cli import options
 from naopipe.cli.running import run_job
 
 if TYPE_CHECKING:
-    from naopipe.pipeline.presets import Overrides
+    from naopipe.pipeline.config.layers import Overrides
 
 
 def extract_features(
@@ -43,9 +43,9 @@ def extract_features(
     inline: options.Inline = False,
 ) -> None:
     """Store features and detections: of each sample's clip, or of windows that slide over any videos."""
+    from naopipe.pipeline.config.layers import Config
     from naopipe.pipeline.extraction.windows import plan_extraction
-    from naopipe.pipeline.job import Request
-    from naopipe.pipeline.presets import Config
+    from naopipe.pipeline.jobs.job import Request
 
     overrides: Overrides = {
         "clip": {"gap_seconds": gap, "frames": window, "frames_per_second": fps},

@@ -17,8 +17,8 @@ def status(
     """Show which videos are stored, failed and missing, and what takes up the disk."""
     from naopipe.cli import disk, printing
     from naopipe.pipeline.store.root import Store
+    from naopipe.pipeline.store.summary import read_status
     from naopipe.pipeline.store.usage import read_usage
-    from naopipe.pipeline.summary import read_status
 
     summaries, usage = read_status(store, verify=verify), read_usage(Store(store))
     if as_json:

@@ -32,7 +32,7 @@ def train(
     """Train a model from the store. The same call continues an interrupted run."""
     from naopipe.cli import printing
     from naopipe.model.catalogue import build_trainer
-    from naopipe.pipeline.presets import Config
+    from naopipe.pipeline.config.layers import Config
 
     where = {"compute": {"device": device}, "cluster": {"scheduler": scheduler}}
     settings = Config(preset, config, {"training": {"epochs": epochs, "seed": seed}, **where})
@@ -68,7 +68,7 @@ def evaluate(
 ) -> None:
     """Give the official scores of a run or of a submission file, and write submissions."""
     from naopipe.cli import scores
-    from naopipe.pipeline.progress import console
+    from naopipe.pipeline.runtime.progress import console
 
     if predictions and annotations and not (run or submission):
         from naopipe.model.metrics.submissions import evaluate_submission

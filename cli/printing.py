@@ -10,7 +10,7 @@ from rich.filesize import decimal
 from rich.table import Table
 
 from naopipe.annotations.nao import Step
-from naopipe.pipeline.summary import Forecast, LabelFile, Summary
+from naopipe.pipeline.store.summary import Forecast, LabelFile, Summary
 
 if TYPE_CHECKING:
     from naopipe.model.training.runs import RunState

@@ -9,8 +9,8 @@ from naopipe.annotations.errors import InputError
 from naopipe.cli import options
 
 if TYPE_CHECKING:
-    from naopipe.pipeline.job import Job
-    from naopipe.pipeline.presets import Config
+    from naopipe.pipeline.config.layers import Config
+    from naopipe.pipeline.jobs.job import Job
 
 
 def run_job(job: "Job", inline: bool) -> None:
@@ -36,7 +36,7 @@ def check_settings(config: "Config", inline: bool = False) -> None:
     """One file serves every step, so each step points out a misspelt name in any section."""
     import naopipe.model.settings
     import naopipe.pipeline.curation.settings  # noqa: F401
-    from naopipe.pipeline.settings import ClusterSettings
+    from naopipe.pipeline.config.settings import ClusterSettings
 
     config.check_names()
     config.read(ClusterSettings)
@@ -45,7 +45,7 @@ def check_settings(config: "Config", inline: bool = False) -> None:
 
 
 def show_job_script(config: "Config") -> None:
-    from naopipe.pipeline.settings import SLURM, ClusterSettings
+    from naopipe.pipeline.config.settings import SLURM, ClusterSettings
 
     if config.read(ClusterSettings).scheduler == SLURM:
         from naopipe.flows.slurm import job_script
@@ -62,7 +62,7 @@ def serve(
     name: Annotated[str | None, Option(help="Of the deployments.", show_default="the file's")] = None,
 ) -> None:
     """Register curation, extraction, training and their chain with a Prefect server, and run them when they are due."""
-    from naopipe.pipeline.presets import Config
+    from naopipe.pipeline.config.layers import Config
 
     check_settings(Config(file=config))
     from naopipe.flows.serving import serve_deployments

@@ -10,7 +10,7 @@ import httpx
 from prefect.artifacts import create_progress_artifact, create_table_artifact, update_progress_artifact
 from prefect.events.worker import EventsWorker
 
-from naopipe.pipeline.summary import Summary
+from naopipe.pipeline.store.summary import Summary
 
 SERVER_ERRORS = (httpx.HTTPError,)
 _UPDATE_SECONDS = 5

@@ -12,9 +12,9 @@ from distributed import KilledWorker
 from naopipe.annotations.errors import InputError, UnfinishedError
 from naopipe.flows import workers
 from naopipe.flows.clusters import connect
-from naopipe.pipeline.job import Job
-from naopipe.pipeline.presets import Config
-from naopipe.pipeline.settings import SLURM, ClusterSettings
+from naopipe.pipeline.config.layers import Config
+from naopipe.pipeline.config.settings import SLURM, ClusterSettings
+from naopipe.pipeline.jobs.job import Job
 
 Result = TypeVar("Result")
 _POLL_SECONDS = 1

@@ -7,13 +7,13 @@ from naopipe.annotations import nao
 from naopipe.flows.running import run_job
 from naopipe.model.catalogue import build_trainer
 from naopipe.model.training.runs import Run, RunState
+from naopipe.pipeline.config.layers import Config
 from naopipe.pipeline.curation.job import Curation
-from naopipe.pipeline.curation.pictures import save_pictures
-from naopipe.pipeline.demo_data import generate
+from naopipe.pipeline.demo.data import generate
+from naopipe.pipeline.demo.pictures import save_pictures
 from naopipe.pipeline.extraction.job import Extraction
-from naopipe.pipeline.job import Request
-from naopipe.pipeline.presets import Config
-from naopipe.pipeline.summary import Summary
+from naopipe.pipeline.jobs.job import Request
+from naopipe.pipeline.store.summary import Summary
 
 
 class Demo(NamedTuple):

@@ -19,10 +19,10 @@ from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, get_current_settings, t
 from naopipe.annotations.errors import InputError
 from naopipe.flows.artifacts import SERVER_ERRORS, drop_unsent_events
 from naopipe.flows.running import crew_for, run_job, run_training, trains_here
-from naopipe.pipeline.job import Job
-from naopipe.pipeline.presets import Config
-from naopipe.pipeline.progress import console
-from naopipe.pipeline.summary import Summary
+from naopipe.pipeline.config.layers import Config
+from naopipe.pipeline.jobs.job import Job
+from naopipe.pipeline.runtime.progress import console
+from naopipe.pipeline.store.summary import Summary
 
 if TYPE_CHECKING:
     from naopipe.model.training.trainer import Trainer

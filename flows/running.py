@@ -13,11 +13,11 @@ from prefect.cache_policies import NO_CACHE
 from prefect.states import Failed
 
 from naopipe.flows.artifacts import show_summary, show_table, showing_progress
-from naopipe.pipeline.dispatch import Crew
-from naopipe.pipeline.job import Job
-from naopipe.pipeline.presets import Config
-from naopipe.pipeline.settings import ClusterSettings
-from naopipe.pipeline.summary import Summary
+from naopipe.pipeline.config.layers import Config
+from naopipe.pipeline.config.settings import ClusterSettings
+from naopipe.pipeline.jobs.dispatch import Crew
+from naopipe.pipeline.jobs.job import Job
+from naopipe.pipeline.store.summary import Summary
 
 if TYPE_CHECKING:
     from naopipe.model.training.trainer import Trainer

@@ -11,12 +11,12 @@ from prefect.states import Completed, Failed
 from naopipe.annotations.errors import InputError, UnfinishedError
 from naopipe.annotations.samples import TEST
 from naopipe.flows.running import run_job, run_training
-from naopipe.pipeline.arrivals import still_arriving
+from naopipe.pipeline.config.layers import Config
+from naopipe.pipeline.config.settings import DeploymentSettings
 from naopipe.pipeline.curation.job import Curation
 from naopipe.pipeline.extraction.windows import plan_extraction
-from naopipe.pipeline.job import Job, Request
-from naopipe.pipeline.presets import Config
-from naopipe.pipeline.settings import DeploymentSettings
+from naopipe.pipeline.jobs.arrivals import still_arriving
+from naopipe.pipeline.jobs.job import Job, Request
 from naopipe.pipeline.store.root import Store
 
 

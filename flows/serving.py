@@ -14,9 +14,9 @@ from naopipe.annotations.errors import InputError
 from naopipe.flows import scheduled
 from naopipe.flows.launch import require_server
 from naopipe.model.settings import TrainingSettings
-from naopipe.pipeline import settings
+from naopipe.pipeline.config import settings
 from naopipe.pipeline.curation.settings import CurationSettings
-from naopipe.pipeline.progress import console
+from naopipe.pipeline.runtime.progress import console
 from naopipe.pipeline.store.root import Store
 
 _ONE_AT_A_TIME = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW)

@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from naopipe.annotations.errors import InputError
-from naopipe.pipeline.presets import Config
-from naopipe.pipeline.progress import console
-from naopipe.pipeline.settings import ComputeSettings, SlurmSettings
+from naopipe.pipeline.config.layers import Config
+from naopipe.pipeline.config.settings import ComputeSettings, SlurmSettings
+from naopipe.pipeline.runtime.progress import console
 
 # Importing dask-jobqueue makes Ctrl-C end the program with status 0, as if all were done.
 _on_ctrl_c = signal.getsignal(signal.SIGINT)

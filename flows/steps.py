@@ -7,12 +7,12 @@ from typing import Any
 from prefect import flow
 
 from naopipe.flows.running import run_job, run_training
+from naopipe.pipeline.config.layers import Config
 from naopipe.pipeline.curation.job import Curation
 from naopipe.pipeline.extraction.job import Extraction
 from naopipe.pipeline.extraction.windows import plan_extraction
-from naopipe.pipeline.job import Request
-from naopipe.pipeline.presets import Config
-from naopipe.pipeline.summary import Summary
+from naopipe.pipeline.jobs.job import Request
+from naopipe.pipeline.store.summary import Summary
 
 Overrides = dict[str, dict[str, Any]]
 

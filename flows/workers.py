@@ -18,9 +18,9 @@ import cloudpickle
 from distributed import Worker, WorkerPlugin, get_worker
 from filelock import BaseFileLock, FileLock, Timeout
 
+from naopipe.annotations.digests import value_digest
 from naopipe.annotations.errors import InputError
-from naopipe.pipeline.digests import value_digest
-from naopipe.pipeline.job import Job
+from naopipe.pipeline.jobs.job import Job
 
 Content = TypeVar("Content")
 _VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"

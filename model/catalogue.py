@@ -11,10 +11,10 @@ from naopipe.model.training.runs import Run, RunState
 from naopipe.model.training.task import Task
 from naopipe.model.training.team import Team
 from naopipe.model.training.trainer import Trainer
-from naopipe.pipeline.extraction.catalogue import find_extraction
-from naopipe.pipeline.hardware import Hardware
-from naopipe.pipeline.presets import Config
-from naopipe.pipeline.settings import ComputeSettings
+from naopipe.pipeline.config.layers import Config
+from naopipe.pipeline.config.settings import ComputeSettings
+from naopipe.pipeline.runtime.hardware import Hardware
+from naopipe.pipeline.store.catalogue import find_extraction
 from naopipe.pipeline.store.root import Store
 
 

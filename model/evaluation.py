@@ -15,7 +15,7 @@ from naopipe.model.training.batches import Batches
 from naopipe.model.training.runs import Run
 from naopipe.model.training.task import Result
 from naopipe.model.training.trainer import run_model
-from naopipe.pipeline.hardware import Hardware
+from naopipe.pipeline.runtime.hardware import Hardware
 
 _MEMORY_BYTES = 2**30  # every row is used once, so little need be held
 

@@ -18,12 +18,12 @@ from naopipe.model.naogat.network import Dimensions, Naogat, frame_extent
 from naopipe.model.naogat.scoring import best_objects
 from naopipe.model.settings import NaogatSettings
 from naopipe.model.training.runs import Run
-from naopipe.pipeline.extraction.catalogue import find_extraction
-from naopipe.pipeline.extraction.dataset import Clip
 from naopipe.pipeline.extraction.replay import Replay
-from naopipe.pipeline.overlay import Caption, write_overlay
-from naopipe.pipeline.progress import progress_bar
+from naopipe.pipeline.loaders.clips import Clip
+from naopipe.pipeline.runtime.progress import progress_bar
+from naopipe.pipeline.store.catalogue import find_extraction
 from naopipe.pipeline.video.index import read_index
+from naopipe.pipeline.video.overlay import Caption, write_overlay
 
 _KEPT_OBJECTS = 5
 

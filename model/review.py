@@ -17,9 +17,9 @@ from naopipe.model.catalogue import find_store
 from naopipe.model.evaluation import Evaluation, evaluate_run
 from naopipe.model.metrics.recall import HEADS, Ranking, rank
 from naopipe.model.training.runs import Run, RunState
-from naopipe.pipeline.extraction.catalogue import find_extraction
 from naopipe.pipeline.review.pages import Report, claim_folder, spread, write_page
 from naopipe.pipeline.review.pictures import Moment, save_pictures
+from naopipe.pipeline.store.catalogue import find_extraction
 from naopipe.pipeline.store.manifests import Manifest
 
 _TITLES = {"recall": "Mean top-5 recall", "sta": "Top-5 AP", "recall_in_view": "Recall, tail in view"}

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from naopipe.pipeline.presets import Section
+from naopipe.pipeline.config.layers import Section
 
 Weight = Annotated[float, Field(ge=0)]
 

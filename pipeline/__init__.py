@@ -4,8 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from naopipe.pipeline.extraction.dataset import ClipDataset
-    from naopipe.pipeline.extraction.window_dataset import WindowDataset
+    from naopipe.pipeline.loaders.clips import ClipDataset
+    from naopipe.pipeline.loaders.windows import WindowDataset
     from naopipe.pipeline.video.decoding import read_frames
     from naopipe.pipeline.video.frames import Frames
 
@@ -13,8 +13,8 @@ __all__ = ["ClipDataset", "Frames", "WindowDataset", "read_frames"]
 
 # Imported on use, so that the commands that need no torch do not wait for it.
 _HOMES = {
-    "ClipDataset": "extraction.dataset",
-    "WindowDataset": "extraction.window_dataset",
+    "ClipDataset": "loaders.clips",
+    "WindowDataset": "loaders.windows",
     "Frames": "video.frames",
     "read_frames": "video.decoding",
 }

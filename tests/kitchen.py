@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from naopipe.pipeline.demo_data import write_actions, write_classes
-from naopipe.pipeline.job import Request
-from naopipe.pipeline.presets import Config
+from naopipe.pipeline.config.layers import Config
+from naopipe.pipeline.demo.data import write_actions, write_classes
+from naopipe.pipeline.jobs.job import Request
 from tests.numbered import Numbered
 
 NOUNS = ["tap", "cup", "pan", "board:chopping", "hand", "fork", "egg"]

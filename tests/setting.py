@@ -15,10 +15,10 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
+from naopipe.pipeline.config.layers import Config
 from naopipe.pipeline.curation.job import Curation
 from naopipe.pipeline.extraction.job import Extraction
-from naopipe.pipeline.job import Request
-from naopipe.pipeline.presets import Config
+from naopipe.pipeline.jobs.job import Request
 from naopipe.pipeline.store.manifests import Manifest
 from naopipe.pipeline.store.root import Store
 from tests.kitchen import NOUNS, VIDEO, VIDEO_IDS, Kitchen, write_hand_objects, write_rulstm

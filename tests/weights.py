@@ -122,7 +122,7 @@ def save_owlv2(folder):
     """OWLv2's architecture and processor at a tenth of its size, with OWL-ViT's real tokenizer."""
     import transformers
 
-    from naopipe.pipeline.weights import find_weights
+    from naopipe.pipeline.weights.finding import find_weights
 
     small = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
     config = transformers.Owlv2Config(

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from naopipe.annotations.samples import TIME_TOLERANCE_SECONDS, Sample
 from naopipe.model.caeaa import snippets
-from naopipe.pipeline.extraction.clips import step_ends
-from naopipe.pipeline.extraction.dataset import ClipDataset
-from naopipe.pipeline.extraction.shapes import DETECTIONS, FEATURES, WINDOW_DETECTIONS, WINDOWS
+from naopipe.pipeline.extraction.sampling import step_ends
+from naopipe.pipeline.loaders.clips import ClipDataset
 from naopipe.pipeline.store.entries import read_attributes
+from naopipe.pipeline.store.kinds import DETECTIONS, FEATURES, WINDOW_DETECTIONS, WINDOWS
 from naopipe.pipeline.store.manifests import Manifest
 
 SPAN_SECONDS = snippets.SPANNING_TICKS / snippets.RATE

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from naopipe.annotations.digests import value_digest
 from naopipe.annotations.errors import InputError
 from naopipe.annotations.samples import TRAIN, VALIDATION, Reason, Sample, by_video
 from naopipe.annotations.submissions import ActionPredictions
@@ -23,9 +24,8 @@ from naopipe.model.settings import CaEaaSettings
 from naopipe.model.training.actions import Actions, join_predictions
 from naopipe.model.training.batches import Columns
 from naopipe.model.training.task import Metrics, Outputs, Result
-from naopipe.pipeline.digests import value_digest
-from naopipe.pipeline.extraction.catalogue import open_extraction
-from naopipe.pipeline.extraction.shapes import FEATURES, WINDOWS
+from naopipe.pipeline.store.catalogue import open_extraction
+from naopipe.pipeline.store.kinds import FEATURES, WINDOWS
 from naopipe.pipeline.store.manifests import Manifest
 from naopipe.pipeline.store.root import Store
 

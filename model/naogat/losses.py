@@ -9,7 +9,7 @@ from naopipe.model.naogat.geometry import generalised_iou, to_centre_size
 from naopipe.model.naogat.network import Prediction, frame_extent, padded_steps
 from naopipe.model.naogat.targets import Targets
 from naopipe.model.settings import NaogatSettings
-from naopipe.pipeline.extraction.dataset import Clip
+from naopipe.pipeline.loaders.clips import Clip
 
 
 def hungarian(costs: Tensor, present: Tensor) -> Tensor:

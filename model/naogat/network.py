@@ -13,9 +13,9 @@ from torch.nn import functional
 from naopipe.model.naogat.geometry import cell_centres, footprints, sine_positions, to_centre_size, to_corners
 from naopipe.model.naogat.layers import Memory, Projection, Transformer, mlp
 from naopipe.model.settings import NaogatSettings
+from naopipe.pipeline.backbones.shapes import LAST_MAP_SHAPE, MAP_SHAPE
 from naopipe.pipeline.detectors.boxes import centres
-from naopipe.pipeline.extraction.dataset import Clip
-from naopipe.pipeline.extraction.shapes import LAST_MAP_SHAPE, MAP_SHAPE
+from naopipe.pipeline.loaders.clips import Clip
 
 _SIDE = MAP_SHAPE[0]
 _CELLS = _SIDE**2

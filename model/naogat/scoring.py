@@ -19,7 +19,7 @@ from naopipe.model.metrics.submissions import score_objects
 from naopipe.model.naogat.network import Prediction, frame_extent
 from naopipe.model.training.actions import Actions, join_predictions
 from naopipe.model.training.task import Metrics, Result
-from naopipe.pipeline.extraction.dataset import Clip, ClipDataset
+from naopipe.pipeline.loaders.clips import Clip, ClipDataset
 
 
 class Habits(NamedTuple):

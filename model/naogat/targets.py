@@ -11,7 +11,7 @@ from naopipe.annotations.labels import Label, LabelSet
 from naopipe.annotations.samples import Reason, Sample, StaObject
 from naopipe.annotations.submissions import Objects
 from naopipe.model.training.actions import Actions
-from naopipe.pipeline.extraction.dataset import Clip, ClipDataset
+from naopipe.pipeline.loaders.clips import Clip, ClipDataset
 
 
 class Targets(NamedTuple):

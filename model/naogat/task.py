@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from naopipe.annotations.digests import value_digest
 from naopipe.annotations.errors import InputError
 from naopipe.annotations.labels import LabelSet, curated_files
 from naopipe.annotations.samples import TRAIN, VALIDATION, Sample, StaObject
@@ -18,9 +19,8 @@ from naopipe.model.settings import NaogatSettings
 from naopipe.model.training.actions import Actions
 from naopipe.model.training.batches import Columns
 from naopipe.model.training.task import Metrics, Outputs, Result
-from naopipe.pipeline.digests import value_digest
-from naopipe.pipeline.extraction.catalogue import open_extraction
-from naopipe.pipeline.extraction.dataset import Clip, ClipDataset
+from naopipe.pipeline.loaders.clips import Clip, ClipDataset
+from naopipe.pipeline.store.catalogue import open_extraction
 from naopipe.pipeline.store.root import Store
 
 

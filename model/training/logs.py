@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from naopipe.model.training.runs import Run, RunState
-from naopipe.pipeline.progress import console
+from naopipe.pipeline.runtime.progress import console
 
 
 def log_epoch(run: Run, state: RunState, epochs: int) -> None:

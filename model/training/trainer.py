@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 from rich.progress import MofNCompleteColumn
 from torch import Tensor, nn
 
+from naopipe.annotations.digests import value_digest
 from naopipe.annotations.errors import InputError
 from naopipe.annotations.samples import TRAIN, VALIDATION, Sample
 from naopipe.model.settings import TrainingSettings
@@ -25,9 +26,8 @@ from naopipe.model.training.logs import log_epoch
 from naopipe.model.training.runs import Epoch, Run, RunState
 from naopipe.model.training.task import Metrics, Task
 from naopipe.model.training.team import Team
-from naopipe.pipeline.digests import value_digest
-from naopipe.pipeline.hardware import Hardware
-from naopipe.pipeline.progress import console, progress_bar
+from naopipe.pipeline.runtime.hardware import Hardware
+from naopipe.pipeline.runtime.progress import console, progress_bar
 
 _MAX_WARM_UP_STEPS = 500
 _SGD_MOMENTUM = 0.9

@@ -7,14 +7,14 @@ from typing import Any
 
 from naopipe.annotations.corrections import Corrections, read_corrections
 from naopipe.annotations.errors import InputError, VideoError
-from naopipe.pipeline.curation.cascade import CROP_CLASSES, HELD_OBJECTS
 from naopipe.pipeline.curation.classes import ClassMap, find_class_file, map_classes
 from naopipe.pipeline.curation.hindsight.method import Hindsight
 from naopipe.pipeline.curation.labels import Labeller
+from naopipe.pipeline.curation.paper.cascade import CROP_CLASSES, HELD_OBJECTS
 from naopipe.pipeline.curation.settings import CurationSettings
 from naopipe.pipeline.detectors.specs import DetectorSource, find_hand_object_files
-from naopipe.pipeline.job import Job, Request, Work, own_detector
-from naopipe.pipeline.summary import Summary
+from naopipe.pipeline.jobs.job import Job, Request, Work, own_detector
+from naopipe.pipeline.store.summary import Summary
 
 EVIDENCE = "curation"
 _ROW_BYTES = 3200  # 100 detections, two held objects, and a row in each label file
@@ -79,7 +79,7 @@ class Curation(Job):
             self._hindsight.load(self.engine.hardware, class_map)
 
     def compute_rows(self, work: Work) -> dict[str, Any]:
-        from naopipe.pipeline.curation.evidence import gather_evidence
+        from naopipe.pipeline.curation.paper.gathering import gather_evidence
 
         if not (hand_source := self._hand_source_for(work.video_id)):
             raise VideoError(f"{work.video_id} has no hand-objects file. Add it, or --detector hand-object:WEIGHTS.")

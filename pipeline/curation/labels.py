@@ -10,18 +10,18 @@ from numpy.typing import NDArray
 
 from naopipe.annotations import nao
 from naopipe.annotations.corrections import Corrections
+from naopipe.annotations.digests import file_digest, value_digest
 from naopipe.annotations.nao import LabelledFrame, NaoLabel
 from naopipe.annotations.samples import Reason, Sample
-from naopipe.pipeline.curation import cascade
 from naopipe.pipeline.curation.classes import ClassMap
 from naopipe.pipeline.curation.hindsight import verdict
+from naopipe.pipeline.curation.paper import cascade
 from naopipe.pipeline.curation.rows import Box
 from naopipe.pipeline.curation.settings import CurationSettings
-from naopipe.pipeline.digests import file_digest, value_digest
-from naopipe.pipeline.progress import console
+from naopipe.pipeline.runtime.progress import console
 from naopipe.pipeline.store.entries import Entry
 from naopipe.pipeline.store.manifests import Manifest
-from naopipe.pipeline.summary import LabelFile
+from naopipe.pipeline.store.summary import LabelFile
 
 
 class Labeller:

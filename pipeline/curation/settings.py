@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from naopipe.pipeline.presets import Section
+from naopipe.pipeline.config.layers import Section
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 HubModel = Annotated[str, Field(pattern="^hf:.")]

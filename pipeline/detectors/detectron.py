@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 
+from naopipe.annotations.digests import value_digest
 from naopipe.annotations.errors import InputError
-from naopipe.pipeline.checkpoints import load_tensors, require_shapes
 from naopipe.pipeline.detectors.base import Detections, Detector
 from naopipe.pipeline.detectors.coco import coco_names
 from naopipe.pipeline.detectors.rcnn import names
-from naopipe.pipeline.digests import value_digest
-from naopipe.pipeline.hardware import Hardware
+from naopipe.pipeline.runtime.hardware import Hardware
 from naopipe.pipeline.video.frames import Frames
+from naopipe.pipeline.weights.checkpoints import load_tensors, require_shapes
 
 
 class Detectron2Detector(Detector):

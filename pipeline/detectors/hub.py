@@ -16,7 +16,7 @@ from naopipe.annotations.nouns import spoken
 from naopipe.pipeline.detectors import boxes, nms
 from naopipe.pipeline.detectors.base import MAX_DETECTIONS, Detections, Detector, Hands, take
 from naopipe.pipeline.detectors.hands import match_by_overlap
-from naopipe.pipeline.hardware import Hardware
+from naopipe.pipeline.runtime.hardware import Hardware
 from naopipe.pipeline.video.frames import Frames
 
 _HAND = "hand"

@@ -12,7 +12,7 @@ from naopipe.annotations.errors import InputError
 from naopipe.pipeline.detectors.base import Hands
 from naopipe.pipeline.detectors.coco import coco_names
 from naopipe.pipeline.detectors.specs import find_detector
-from naopipe.pipeline.hardware import Hardware
+from naopipe.pipeline.runtime.hardware import Hardware
 from naopipe.pipeline.video.frames import Frames
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import batched_nms
 
-from naopipe.pipeline.kernels import kernels_for
+from naopipe.pipeline.runtime.kernels import kernels_for
 
 
 def survivors(boxes: Tensor, valid: Tensor, iou_threshold: float, enough: int, classes: Tensor | None = None) -> Tensor:

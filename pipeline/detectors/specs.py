@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from naopipe.annotations.digests import value_digest
 from naopipe.annotations.errors import InputError
 from naopipe.annotations.layout import files_below, find_files
-from naopipe.pipeline.digests import value_digest
-from naopipe.pipeline.weights import find_weights
+from naopipe.pipeline.weights.finding import find_weights
 
 if TYPE_CHECKING:
     from naopipe.pipeline.detectors.base import Detector
-    from naopipe.pipeline.hardware import Hardware
+    from naopipe.pipeline.runtime.hardware import Hardware
 
 USAGE = "faster-rcnn:WEIGHTS, hand-object:WEIGHTS, detectron2:CONFIG,WEIGHTS, hf:MODEL_ID or precomputed:DIR"
 _SPEC = re.compile(r"(faster-rcnn|hand-object|detectron2|hf|precomputed):(.+?)(?:@(\d+))?")

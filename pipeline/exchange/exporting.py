@@ -7,8 +7,8 @@ from naopipe.annotations.coco import write_coco
 from naopipe.annotations.errors import InputError
 from naopipe.annotations.labels import LabelSet, curated_files
 from naopipe.pipeline.exchange import hdf5
-from naopipe.pipeline.extraction.catalogue import open_extraction
-from naopipe.pipeline.extraction.shapes import FEATURES, WINDOWS
+from naopipe.pipeline.store.catalogue import open_extraction
+from naopipe.pipeline.store.kinds import FEATURES, WINDOWS
 from naopipe.pipeline.store.manifests import Manifest
 from naopipe.pipeline.store.root import Store
 

@@ -20,7 +20,7 @@ from naopipe.pipeline.store.entries import read_attributes
 from naopipe.pipeline.store.manifests import Manifest
 from naopipe.pipeline.store.records import Record
 from naopipe.pipeline.store.root import Product, Store
-from naopipe.pipeline.summary import Summary, summarise
+from naopipe.pipeline.store.summary import Summary, summarise
 
 _HEADER = ".naopipe"  # no video's name starts with a dot
 _VERSION = 1

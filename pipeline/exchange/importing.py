@@ -7,13 +7,13 @@ from pathlib import Path
 from naopipe.annotations.datasets import read_dataset
 from naopipe.annotations.errors import InputError
 from naopipe.annotations.samples import SampleTable
+from naopipe.pipeline.config.layers import Config
+from naopipe.pipeline.config.settings import ClipSettings
 from naopipe.pipeline.exchange import hdf5
 from naopipe.pipeline.exchange.rows import import_rows
 from naopipe.pipeline.exchange.rulstm import open_lmdb
-from naopipe.pipeline.presets import Config
-from naopipe.pipeline.settings import ClipSettings
 from naopipe.pipeline.store.root import Store
-from naopipe.pipeline.summary import Summary
+from naopipe.pipeline.store.summary import Summary
 
 
 def import_features(

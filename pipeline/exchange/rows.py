@@ -11,17 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 from rich.progress import MofNCompleteColumn
 
+from naopipe.annotations.digests import value_digest
 from naopipe.annotations.errors import InputError
 from naopipe.annotations.samples import SampleTable
-from naopipe.pipeline.digests import value_digest
-from naopipe.pipeline.extraction.shapes import WINDOWS
-from naopipe.pipeline.progress import progress_bar
+from naopipe.pipeline.runtime.progress import progress_bar
 from naopipe.pipeline.store.entries import GROUP_FILE
+from naopipe.pipeline.store.kinds import WINDOWS
 from naopipe.pipeline.store.ledger import Ledger
 from naopipe.pipeline.store.manifests import Manifest, observable_cutoffs
 from naopipe.pipeline.store.records import Record, Source, SourceRecord
 from naopipe.pipeline.store.root import Product, Store
-from naopipe.pipeline.summary import Summary, summarise
+from naopipe.pipeline.store.summary import Summary, summarise
 
 BLOCK_BYTES = 32 * 2**20
 """How much of a video is held at once."""

@@ -7,12 +7,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from naopipe.pipeline.backbones.shapes import LAST_MAP_SHAPE, MAP_SHAPE
+from naopipe.pipeline.backbones.sources import BackboneSource, find_backbone
+from naopipe.pipeline.config.settings import ExtractionSettings
 from naopipe.pipeline.detectors.specs import DetectorSource
-from naopipe.pipeline.extraction.backbones import BackboneSource, find_backbone
-from naopipe.pipeline.extraction.shapes import LAST_MAP_SHAPE, MAP_SHAPE
-from naopipe.pipeline.job import Job, Request, own_detector
-from naopipe.pipeline.settings import ExtractionSettings
-from naopipe.pipeline.weights import NotDownloadedError
+from naopipe.pipeline.jobs.job import Job, Request, own_detector
+from naopipe.pipeline.weights.finding import NotDownloadedError
 
 if TYPE_CHECKING:
     from naopipe.pipeline.extraction.encoder import Encoder

@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from naopipe.pipeline.batching import Model, Output
-from naopipe.pipeline.compiling import Network
+from naopipe.pipeline.backbones.shapes import LAST_MAP_SHAPE, MAP_SHAPE
+from naopipe.pipeline.backbones.sources import BackboneSource
 from naopipe.pipeline.extraction import views
-from naopipe.pipeline.extraction.backbones import BackboneSource
-from naopipe.pipeline.extraction.clips import step_ends
-from naopipe.pipeline.extraction.shapes import LAST_MAP_SHAPE, MAP_SHAPE
-from naopipe.pipeline.hardware import require_finite
+from naopipe.pipeline.extraction.sampling import step_ends
+from naopipe.pipeline.inference.batching import Model, Output
+from naopipe.pipeline.inference.engine import Feed, share_inputs
+from naopipe.pipeline.runtime.compiling import Network
+from naopipe.pipeline.runtime.hardware import require_finite
 from naopipe.pipeline.video.frames import resize, resize_frame
-from naopipe.pipeline.videopass import Feed, share_inputs
 
 Write = Callable[[Output], None]
 _FRAMES_PER_CLIP = 8  # an image model's batch holds as many frames as a batch of clips has steps

@@ -6,24 +6,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from naopipe.annotations.digests import value_digest
 from naopipe.annotations.errors import InputError
 from naopipe.annotations.labels import LabelSet
 from naopipe.annotations.samples import TRAIN, Sample
-from naopipe.pipeline.digests import value_digest
 from naopipe.pipeline.extraction import views
 from naopipe.pipeline.extraction.base import BaseExtraction
-from naopipe.pipeline.extraction.clips import Clips, plan_clips, step_ends
-from naopipe.pipeline.extraction.shapes import DETECTIONS, FEATURES, VIEWS
-from naopipe.pipeline.job import Request, Work
+from naopipe.pipeline.extraction.sampling import Clips, plan_clips, step_ends
+from naopipe.pipeline.jobs.job import Request, Work
+from naopipe.pipeline.store.kinds import DETECTIONS, FEATURES, VIEWS
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from naopipe.pipeline.detectors.base import Detector
     from naopipe.pipeline.extraction.encoder import Encoder
+    from naopipe.pipeline.inference.engine import Feed
     from naopipe.pipeline.video.frames import Frames
     from naopipe.pipeline.video.index import VideoIndex
-    from naopipe.pipeline.videopass import Feed
 
 
 class Extraction(BaseExtraction):

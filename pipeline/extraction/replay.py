@@ -7,21 +7,21 @@ from functools import partial
 import torch
 
 from naopipe.annotations.errors import InputError
-from naopipe.pipeline.batching import Output
+from naopipe.pipeline.backbones.sources import find_backbone
+from naopipe.pipeline.config.settings import ClipSettings, ComputeSettings
 from naopipe.pipeline.detectors.base import VideoFacts
 from naopipe.pipeline.detectors.specs import find_detector
-from naopipe.pipeline.extraction.backbones import find_backbone
-from naopipe.pipeline.extraction.clips import plan_clips, step_ends
-from naopipe.pipeline.extraction.dataset import Clip, no_detections
 from naopipe.pipeline.extraction.encoder import Encoder
 from naopipe.pipeline.extraction.job import keep_last_step, top_detections
-from naopipe.pipeline.extraction.shapes import DETECTIONS, FEATURES
-from naopipe.pipeline.settings import ClipSettings, ComputeSettings
-from naopipe.pipeline.stopwatch import Stopwatch
+from naopipe.pipeline.extraction.sampling import plan_clips, step_ends
+from naopipe.pipeline.inference.batching import Output
+from naopipe.pipeline.inference.engine import Engine
+from naopipe.pipeline.loaders.clips import Clip, no_detections
+from naopipe.pipeline.runtime.stopwatch import Stopwatch
 from naopipe.pipeline.store.entries import Entry, read_attributes
+from naopipe.pipeline.store.kinds import DETECTIONS, FEATURES
 from naopipe.pipeline.store.manifests import Manifest
 from naopipe.pipeline.video.index import VideoIndex
-from naopipe.pipeline.videopass import Engine
 
 
 class Replay:

@@ -9,7 +9,7 @@ import zlib
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from naopipe.pipeline.extraction.shapes import INPUT_SIDE
+from naopipe.pipeline.backbones.shapes import INPUT_SIDE
 
 GRID = 280
 """Crops lie on a grid of this many cells along each side of the frame."""

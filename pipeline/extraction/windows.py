@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from naopipe.annotations.errors import InputError, VideoError
+from naopipe.pipeline.config.settings import WindowSettings
 from naopipe.pipeline.extraction.base import BaseExtraction
-from naopipe.pipeline.extraction.clips import ends_before, plan_clips, sliding_ends
 from naopipe.pipeline.extraction.job import Extraction
-from naopipe.pipeline.extraction.shapes import WINDOW_DETECTIONS, WINDOWS
-from naopipe.pipeline.job import Request, Work
-from naopipe.pipeline.settings import WindowSettings
+from naopipe.pipeline.extraction.sampling import ends_before, plan_clips, sliding_ends
+from naopipe.pipeline.jobs.job import Request, Work
+from naopipe.pipeline.store.kinds import WINDOW_DETECTIONS, WINDOWS
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from naopipe.annotations import corrections
+from naopipe.annotations.digests import value_digest
 from naopipe.annotations.errors import InputError
 from naopipe.annotations.nao import NaoLabel, Step
 from naopipe.annotations.nouns import spoken
 from naopipe.annotations.samples import Reason, Sample, SampleTable
 from naopipe.pipeline.curation.job import Curation
-from naopipe.pipeline.digests import value_digest
 from naopipe.pipeline.review.label_files import LabelFiles
 from naopipe.pipeline.review.pages import Report, claim_folder, spread, write_page
 from naopipe.pipeline.review.pictures import Moment, save_pictures

@@ -12,7 +12,7 @@ from rich.progress import MofNCompleteColumn
 from naopipe.annotations.errors import VideoError
 from naopipe.annotations.files import replacing
 from naopipe.annotations.layout import VIDEO_SUFFIXES, find_files
-from naopipe.pipeline.progress import progress_bar
+from naopipe.pipeline.runtime.progress import progress_bar
 
 _WIDTH = 960
 _QUALITY = 80

@@ -14,9 +14,9 @@ import zarr
 from numpy.typing import NDArray
 from zarr.codecs import Crc32cCodec
 
+from naopipe.annotations.digests import file_digest, value_digest
 from naopipe.annotations.errors import InputError
 from naopipe.annotations.files import flush_to_disk, write_text
-from naopipe.pipeline.digests import file_digest, value_digest
 from naopipe.pipeline.store.records import FileRecord, Record, Source
 from naopipe.pipeline.store.shards import read_rows
 

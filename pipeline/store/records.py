@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypedDict
 
-from naopipe.pipeline.digests import file_digest
+from naopipe.annotations.digests import file_digest
 
 
 class FileRecord(TypedDict):

@@ -12,8 +12,8 @@ from typing import Any
 
 from filelock import FileLock
 
+from naopipe.annotations.digests import value_digest
 from naopipe.annotations.errors import InputError
-from naopipe.pipeline.digests import value_digest
 from naopipe.pipeline.store.entries import GROUP_FILE, DamageError, Entry, EntryWriter, read_attributes, write_group
 
 FORMAT_VERSION = 1

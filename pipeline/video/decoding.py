@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from naopipe.annotations.errors import InputError, VideoError
-from naopipe.pipeline.stopwatch import Stopwatch
+from naopipe.pipeline.runtime.stopwatch import Stopwatch
 from naopipe.pipeline.video import decord_reader, nvdec_reader, pyav_reader, trust
 from naopipe.pipeline.video.frames import Frames, resize_frame
 from naopipe.pipeline.video.index import MAX_FRAME_PIXELS, VideoIndex, read_index

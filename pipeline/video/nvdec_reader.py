@@ -14,7 +14,7 @@ from av.video.stream import VideoStream
 from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
-from naopipe.pipeline.kernels import kernels_for
+from naopipe.pipeline.runtime.kernels import kernels_for
 from naopipe.pipeline.video.index import Picture, VideoIndex, open_video
 from naopipe.pipeline.video.packets import pick_frames, read_packets, turn_upright
 from naopipe.pipeline.video.plan import Run

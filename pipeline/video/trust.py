@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from naopipe.annotations.errors import VideoError
-from naopipe.pipeline.progress import console
+from naopipe.pipeline.runtime.progress import console
 from naopipe.pipeline.video import nvdec_reader, pyav_reader
 from naopipe.pipeline.video.index import VideoIndex
 from naopipe.pipeline.video.plan import plan_runs

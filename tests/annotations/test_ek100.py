@@ -10,7 +10,7 @@ from naopipe.annotations.errors import InputError
 from naopipe.annotations.layout import VIDEO_SUFFIXES, find_files
 from naopipe.annotations.nouns import NO_NOUN, match_nouns, read_class_names, spoken
 from naopipe.annotations.samples import Sample, SampleTable
-from naopipe.pipeline.demo_data import write_actions, write_classes
+from naopipe.pipeline.demo.data import write_actions, write_classes
 
 CLEAN = (
     "narration_id,video_id,start_timestamp,start_frame,narration,verb_class,noun_class\n"

@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from naopipe.pipeline.dispatch import dispatch
-from naopipe.pipeline.summary import read_status
+from naopipe.pipeline.jobs.dispatch import dispatch
+from naopipe.pipeline.store.summary import read_status
 from tests.setting import CURATE, EXTRACT, NAOPIPE, assert_same, free_port, held_up, running, until
 
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

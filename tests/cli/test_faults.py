@@ -11,9 +11,9 @@ import av
 import numpy as np
 import pytest
 
-from naopipe.pipeline import arrivals
 from naopipe.pipeline.extraction.job import Extraction
-from naopipe.pipeline.summary import read_status
+from naopipe.pipeline.jobs import arrivals
+from naopipe.pipeline.store.summary import read_status
 from naopipe.pipeline.video import decord_reader, index, pyav_reader, trial
 from tests.kitchen import snapshot
 from tests.numbered import Numbered

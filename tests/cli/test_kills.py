@@ -11,7 +11,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from naopipe.cli.main import main
-from naopipe.pipeline.summary import read_status
+from naopipe.pipeline.store.summary import read_status
 from naopipe.pipeline.video import pyav_reader, trial
 from tests.setting import CURATE, EXTRACT, assert_same
 
@@ -20,7 +20,7 @@ FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(
     [
         *("pytest", "timm", "torch._dynamo", "torch.utils.tensorboard", "naopipe.cli.main", "naopipe.model.catalogue"),
-        *(f"naopipe.pipeline.{name}" for name in ("curation.job", "extraction.encoder", "extraction.hub_backbones")),
+        *(f"naopipe.pipeline.{name}" for name in ("curation.job", "extraction.encoder", "backbones.hub")),
     ]
 )
 MOMENTS = 20

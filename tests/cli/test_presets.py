@@ -8,11 +8,12 @@ import pytest
 import torch
 
 from naopipe.annotations import nao
-from naopipe.pipeline import ClipDataset, weights
-from naopipe.pipeline.demo_data import write_actions, write_classes
-from naopipe.pipeline.downloads import cached_path
-from naopipe.pipeline.presets import Config
-from naopipe.pipeline.settings import ExtractionSettings
+from naopipe.pipeline import ClipDataset
+from naopipe.pipeline.config.layers import Config
+from naopipe.pipeline.config.settings import ExtractionSettings
+from naopipe.pipeline.demo.data import write_actions, write_classes
+from naopipe.pipeline.weights import finding as weights
+from naopipe.pipeline.weights.downloads import cached_path
 from tests.weights import as_detectron1, faster_rcnn_tensors, hand_object_tensors
 
 pytestmark = pytest.mark.slow

@@ -17,9 +17,9 @@ import pytest
 
 from naopipe.annotations import nao
 from naopipe.pipeline import ClipDataset
-from naopipe.pipeline.demo_data import write_actions
+from naopipe.pipeline.demo.data import write_actions
 from naopipe.pipeline.extraction.job import Extraction
-from naopipe.pipeline.summary import read_status
+from naopipe.pipeline.store.summary import read_status
 from tests.kitchen import VIDEO_IDS
 from tests.setting import CURATE, EXTRACT, NAOPIPE
 

@@ -10,7 +10,7 @@ from safetensors.numpy import save_file
 from naopipe.pipeline import ClipDataset
 from naopipe.pipeline.store.manifests import Manifest
 from naopipe.pipeline.store.root import Store
-from naopipe.pipeline.summary import read_status
+from naopipe.pipeline.store.summary import read_status
 from tests.kitchen import snapshot
 from tests.setting import assert_same
 

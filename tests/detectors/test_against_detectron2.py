@@ -5,14 +5,14 @@ import torch
 
 from naopipe.annotations.errors import InputError
 from naopipe.pipeline import read_frames
-from naopipe.pipeline.checkpoints import load_tensors
-from naopipe.pipeline.demo_data import pan
+from naopipe.pipeline.demo.data import pan
 from naopipe.pipeline.detectors import boxes
 from naopipe.pipeline.detectors.base import Detections
 from naopipe.pipeline.detectors.rcnn import names
 from naopipe.pipeline.detectors.specs import find_detector
-from naopipe.pipeline.hardware import Hardware
+from naopipe.pipeline.runtime.hardware import Hardware
 from naopipe.pipeline.video.frames import Frames
+from naopipe.pipeline.weights.checkpoints import load_tensors
 from tests.weights import as_detectron1, faster_rcnn_tensors
 
 pytestmark = pytest.mark.slow

@@ -11,19 +11,19 @@ from torchvision.transforms.functional import normalize
 from naopipe.annotations import nao
 from naopipe.annotations.errors import InputError
 from naopipe.annotations.references import read_truth_csv
+from naopipe.pipeline.config.layers import Config
 from naopipe.pipeline.curation.hindsight.crops import CropClassifier
 from naopipe.pipeline.curation.hindsight.motion import camera_flows
 from naopipe.pipeline.curation.hindsight.tracker import Tracker
 from naopipe.pipeline.curation.hindsight.wording import Sought
 from naopipe.pipeline.curation.job import Curation
 from naopipe.pipeline.curation.settings import CurationSettings
-from naopipe.pipeline.demo_data import pan
+from naopipe.pipeline.demo.data import pan
 from naopipe.pipeline.detectors import boxes
-from naopipe.pipeline.hardware import Hardware
-from naopipe.pipeline.job import Request
-from naopipe.pipeline.presets import Config
+from naopipe.pipeline.jobs.job import Request
 from naopipe.pipeline.review.audit import judge
-from naopipe.pipeline.weights import find_weights
+from naopipe.pipeline.runtime.hardware import Hardware
+from naopipe.pipeline.weights.finding import find_weights
 
 pytestmark = pytest.mark.slow
 TRUTH = Path(__file__).parents[2] / "benchmarks" / "ek100_mini_boxes.csv"

@@ -11,9 +11,9 @@ from naopipe.pipeline.detectors import boxes
 from naopipe.pipeline.detectors.base import Detections
 from naopipe.pipeline.detectors.hands import match_by_overlap
 from naopipe.pipeline.detectors.specs import find_detector
-from naopipe.pipeline.hardware import Hardware
+from naopipe.pipeline.runtime.hardware import Hardware
 from naopipe.pipeline.video.frames import Frames
-from naopipe.pipeline.weights import find_weights
+from naopipe.pipeline.weights.finding import find_weights
 
 PHOTO = Frames.stack([torch.from_numpy(coffee())], [0])
 # Model-labelled, from looking at the photo.

@@ -108,7 +108,7 @@ def test_resized_sizes(convention, size, resized):
 def test_the_gpu_kernels_pass_the_same_tests_in_tritons_interpreter():
     script = """
 from naopipe.pipeline.detectors import nms
-from naopipe.pipeline.kernels import triton_kernels as kernels
+from naopipe.pipeline.runtime.kernels import triton_kernels as kernels
 from naopipe.pipeline.video import index, nvdec_reader
 from naopipe.pipeline.detectors.rcnn import pooling
 from tests.detectors import test_rcnn_parts as parts

@@ -12,9 +12,9 @@ from naopipe.model.caeaa.task import find_past_actions
 from naopipe.model.catalogue import build_trainer
 from naopipe.model.evaluation import evaluate_run
 from naopipe.model.metrics.submissions import evaluate_submission
+from naopipe.pipeline.config.layers import Config
 from naopipe.pipeline.exchange.importing import import_features
 from naopipe.pipeline.extraction.windows import plan_extraction
-from naopipe.pipeline.presets import Config
 from tests.rows import ACTIONS, write_hdf5, write_lmdb, write_split
 from tests.weights import save_timm
 

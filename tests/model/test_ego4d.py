@@ -19,9 +19,9 @@ from naopipe.model.evaluation import evaluate_run
 from naopipe.model.metrics.submissions import evaluate_submission
 from naopipe.model.prediction import predict_video
 from naopipe.pipeline import ClipDataset, read_frames
+from naopipe.pipeline.config.layers import Config
 from naopipe.pipeline.extraction.job import Extraction
-from naopipe.pipeline.job import Request
-from naopipe.pipeline.presets import Config
+from naopipe.pipeline.jobs.job import Request
 from tests.weights import save_timm
 
 NETWORK = {"width": 16, "heads": 2, "layers": 1, "feedforward": 16, "dropout": 0}

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from naopipe.model.catalogue import build_trainer
 from naopipe.pipeline import ClipDataset
-from naopipe.pipeline.presets import Config
-from naopipe.pipeline.summary import read_status
+from naopipe.pipeline.config.layers import Config
+from naopipe.pipeline.store.summary import read_status
 
 
 def test_a_store_and_a_run_of_format_1_open_and_continue(tmp_path):

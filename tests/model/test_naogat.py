@@ -11,7 +11,7 @@ from naopipe.model.naogat.losses import hungarian, match, naogat_losses
 from naopipe.model.naogat.network import Dimensions, Naogat
 from naopipe.model.naogat.targets import Targets
 from naopipe.model.settings import NaogatSettings
-from naopipe.pipeline.extraction.dataset import Clip
+from naopipe.pipeline.loaders.clips import Clip
 
 seeds = st.integers(0, 2**31)
 SMALL = {"width": 32, "heads": 2, "layers": 1, "feedforward": 64, "dropout": 0, "queries": 5}

@@ -8,10 +8,10 @@ from torch.nn import functional
 
 from naopipe.annotations.errors import InputError
 from naopipe.pipeline import ClipDataset, read_frames
-from naopipe.pipeline.extraction.backbones import find_backbone
+from naopipe.pipeline.backbones.sources import find_backbone
 from naopipe.pipeline.extraction.job import Extraction
-from naopipe.pipeline.hardware import Hardware
-from naopipe.pipeline.weights import find_weights
+from naopipe.pipeline.runtime.hardware import Hardware
+from naopipe.pipeline.weights.finding import find_weights
 from tests.weights import save_timm
 
 CPU = Hardware(torch.device("cpu"))

@@ -6,12 +6,14 @@ import pytest
 import torch
 
 from naopipe.annotations.errors import InputError
-from naopipe.pipeline import ClipDataset, batching, compiling
-from naopipe.pipeline.batching import Batcher, Model
-from naopipe.pipeline.demo_data import write_actions
+from naopipe.pipeline import ClipDataset
+from naopipe.pipeline.demo.data import write_actions
 from naopipe.pipeline.extraction.job import Extraction
-from naopipe.pipeline.stopwatch import Stopwatch
-from naopipe.pipeline.summary import read_status
+from naopipe.pipeline.inference import batching
+from naopipe.pipeline.inference.batching import Batcher, Model
+from naopipe.pipeline.runtime import compiling
+from naopipe.pipeline.runtime.stopwatch import Stopwatch
+from naopipe.pipeline.store.summary import read_status
 from tests.kitchen import VIDEO_IDS
 from tests.weights import save_timm
 

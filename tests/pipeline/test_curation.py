@@ -5,9 +5,9 @@ import torch
 
 from naopipe.annotations import nao
 from naopipe.annotations.errors import InputError
-from naopipe.pipeline.curation.evidence import gather_evidence
 from naopipe.pipeline.curation.job import Curation
-from naopipe.pipeline.demo_data import write_actions
+from naopipe.pipeline.curation.paper.gathering import gather_evidence
+from naopipe.pipeline.demo.data import write_actions
 from naopipe.pipeline.detectors.base import Detections, Detector, Hands
 from naopipe.pipeline.video.frames import Frames
 from tests.kitchen import ACTIONS, VIDEO_IDS, snapshot, write_hand_objects, write_rulstm

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from naopipe.annotations.errors import InputError
-from naopipe.pipeline.weights import NotDownloadedError, find_weights
+from naopipe.pipeline.weights.finding import NotDownloadedError, find_weights
 
 
 def checkpoint(value):

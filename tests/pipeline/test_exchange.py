@@ -12,7 +12,7 @@ from naopipe.pipeline.exchange import hdf5, rulstm
 from naopipe.pipeline.exchange.exporting import export_boxes, export_features
 from naopipe.pipeline.exchange.importing import import_features
 from naopipe.pipeline.extraction.windows import plan_extraction
-from naopipe.pipeline.summary import read_status
+from naopipe.pipeline.store.summary import read_status
 from tests.kitchen import snapshot
 from tests.rows import write_hdf5, write_lmdb
 from tests.weights import save_timm

@@ -8,13 +8,13 @@ import zarr
 
 from naopipe.annotations.errors import InputError
 from naopipe.pipeline import ClipDataset, read_frames
-from naopipe.pipeline.demo_data import write_actions
+from naopipe.pipeline.backbones.swin import VideoSwin
+from naopipe.pipeline.demo.data import write_actions
 from naopipe.pipeline.detectors.base import Detections, Detector
 from naopipe.pipeline.detectors.specs import DetectorSource
 from naopipe.pipeline.extraction.job import Extraction
-from naopipe.pipeline.extraction.swin import VideoSwin
-from naopipe.pipeline.hardware import Hardware
-from naopipe.pipeline.job import Request
+from naopipe.pipeline.jobs.job import Request
+from naopipe.pipeline.runtime.hardware import Hardware
 from tests.annotations.test_datasets import write_sta
 from tests.kitchen import ACTIONS, VIDEO_IDS, snapshot
 from tests.numbered import Numbered, shown_numbers

@@ -14,9 +14,9 @@ from naopipe.pipeline.curation.hindsight import crops, method, tracker, wording
 from naopipe.pipeline.curation.hindsight.moments import clip_seconds
 from naopipe.pipeline.curation.hindsight.wording import Sought
 from naopipe.pipeline.curation.job import Curation
-from naopipe.pipeline.demo_data import write_actions
+from naopipe.pipeline.demo.data import write_actions
 from naopipe.pipeline.detectors import boxes
-from naopipe.pipeline.weights import Weights
+from naopipe.pipeline.weights.finding import Weights
 from tests.kitchen import NOUNS, snapshot, write_hand_objects, write_rulstm
 from tests.numbered import shown_numbers
 

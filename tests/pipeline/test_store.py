@@ -11,7 +11,7 @@ from naopipe.pipeline.extraction.job import Extraction
 from naopipe.pipeline.store import entries
 from naopipe.pipeline.store.records import Record
 from naopipe.pipeline.store.root import Product, Store
-from naopipe.pipeline.summary import read_status
+from naopipe.pipeline.store.summary import read_status
 from tests.kitchen import VIDEO_IDS
 
 

@@ -6,10 +6,10 @@ import torch
 from safetensors.torch import load_file
 
 from naopipe.annotations.errors import InputError
-from naopipe.pipeline.demo_data import pan
-from naopipe.pipeline.extraction.swin import VideoSwin, build_stages
-from naopipe.pipeline.hardware import Hardware
-from naopipe.pipeline.weights import find_weights
+from naopipe.pipeline.backbones.swin import VideoSwin, build_stages
+from naopipe.pipeline.demo.data import pan
+from naopipe.pipeline.runtime.hardware import Hardware
+from naopipe.pipeline.weights.finding import find_weights
 from tests.weights import kinetics_swin
 
 EXACT = Hardware(torch.device("cpu"))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from naopipe.annotations import nao
 from naopipe.annotations.errors import InputError
 from naopipe.pipeline import ClipDataset, read_frames
-from naopipe.pipeline.extraction.backbones import BackboneSource
+from naopipe.pipeline.backbones.sources import BackboneSource
 from naopipe.pipeline.extraction.job import Extraction
 from naopipe.pipeline.extraction.views import GRID, draw_crops
 from naopipe.pipeline.video.frames import resize

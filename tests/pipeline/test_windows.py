@@ -10,10 +10,10 @@ from torch.nn import functional
 
 from naopipe.annotations.errors import InputError
 from naopipe.pipeline import WindowDataset, read_frames
-from naopipe.pipeline.extraction.clips import ends_before, sliding_ends
+from naopipe.pipeline.config.settings import ClipSettings
+from naopipe.pipeline.extraction.sampling import ends_before, sliding_ends
 from naopipe.pipeline.extraction.windows import plan_extraction
-from naopipe.pipeline.settings import ClipSettings
-from naopipe.pipeline.summary import read_status
+from naopipe.pipeline.store.summary import read_status
 from tests.kitchen import VIDEO_IDS
 from tests.numbered import Numbered
 from tests.pipeline.test_backbones import normalised

@@ -5,7 +5,7 @@ import pytest
 import torch
 from PIL import Image
 
-from naopipe.pipeline.demo_data import write_actions
+from naopipe.pipeline.demo.data import write_actions
 from naopipe.pipeline.review.curation import report_curation
 from tests.numbered import shown_numbers
 

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from naopipe.annotations.errors import VideoError
-from naopipe.pipeline.extraction.clips import plan_clips
-from naopipe.pipeline.settings import ClipSettings
+from naopipe.pipeline.config.settings import ClipSettings
+from naopipe.pipeline.extraction.sampling import plan_clips
 from naopipe.pipeline.video import pyav_reader
 from naopipe.pipeline.video.decoding import Decoding
 from naopipe.pipeline.video.index import VideoIndex, read_index

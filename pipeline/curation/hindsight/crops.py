@@ -14,7 +14,7 @@ from naopipe.annotations.nouns import spoken
 from naopipe.pipeline.curation.hindsight.wording import Sought
 from naopipe.pipeline.detectors import boxes
 from naopipe.pipeline.detectors.hub import load_network
-from naopipe.pipeline.hardware import Hardware, require_finite
+from naopipe.pipeline.runtime.hardware import Hardware, require_finite
 
 _CONTEXT, _BLURRED_CONTEXT = 1.15, 1.3
 _NARROWEST = 0.6  # of the longer side, so that a knife is not stretched into a square

@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from naopipe.annotations.digests import file_digest, value_digest
 from naopipe.annotations.samples import Sample, SampleTable, by_video
 from naopipe.pipeline.curation.classes import ClassMap
 from naopipe.pipeline.curation.hindsight.moments import clip_seconds
 from naopipe.pipeline.curation.hindsight.wording import Sought
 from naopipe.pipeline.curation.settings import CurationSettings
-from naopipe.pipeline.digests import file_digest, value_digest
 from naopipe.pipeline.store.entries import Arrays
-from naopipe.pipeline.weights import Weights, find_weights
+from naopipe.pipeline.weights.finding import Weights, find_weights
 
 if TYPE_CHECKING:
     from naopipe.pipeline.detectors.base import Detector
-    from naopipe.pipeline.hardware import Hardware
-    from naopipe.pipeline.job import Work
-    from naopipe.pipeline.videopass import Feed
+    from naopipe.pipeline.inference.engine import Feed
+    from naopipe.pipeline.jobs.job import Work
+    from naopipe.pipeline.runtime.hardware import Hardware
 
 _REVISION = 2  # rises with any change to the cues, their weights or the frames, since those shape the cached rows
 _LONGEST_SIDE = 1280  # more than any of the models takes in, and half the memory of 1080p
@@ -62,10 +62,10 @@ class Hindsight:
     ) -> "Feed":
         from torch import Tensor
 
-        from naopipe.pipeline.batching import Model
         from naopipe.pipeline.curation.hindsight.gathering import Gatherer
+        from naopipe.pipeline.inference.batching import Model
+        from naopipe.pipeline.inference.engine import Feed
         from naopipe.pipeline.video.frames import resize_frame
-        from naopipe.pipeline.videopass import Feed
 
         samples, index = self._samples_of(work), work.index
         frame_indices = index.frames_at(clip_seconds(samples, self._gap_seconds, index.frame_seconds[-1]))

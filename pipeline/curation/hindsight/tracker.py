@@ -15,10 +15,10 @@ from torch.nn import functional
 from torchvision.transforms.functional import normalize
 from transformers.models.sam2_video.modeling_sam2_video import get_1d_sine_pe
 
+from naopipe.pipeline.backbones.sources import IMAGENET_MEAN, IMAGENET_STD
 from naopipe.pipeline.detectors import boxes
 from naopipe.pipeline.detectors.hub import load_network
-from naopipe.pipeline.extraction.backbones import IMAGENET_MEAN, IMAGENET_STD
-from naopipe.pipeline.hardware import Hardware, require_finite
+from naopipe.pipeline.runtime.hardware import Hardware, require_finite
 from naopipe.pipeline.video.frames import interpolate
 
 _SIDE = 512  # half of SAM 2's own: a quarter of the encoder's work, and a sixteenth of the attention's

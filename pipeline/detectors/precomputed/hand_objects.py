@@ -12,13 +12,13 @@ from torch.nn.utils.rnn import pad_sequence
 from naopipe.annotations.ek100 import official_rate
 from naopipe.annotations.errors import VideoError
 from naopipe.annotations.nao import Step
-from naopipe.pipeline.checkpoints import load_pickle
 from naopipe.pipeline.detectors import boxes
 from naopipe.pipeline.detectors.base import Detections, Hands, VideoFacts, take
 from naopipe.pipeline.detectors.hands import match_by_offset
 from naopipe.pipeline.detectors.precomputed.base import StoredDetections
 from naopipe.pipeline.detectors.precomputed.clocks import entries_at, find_rate
 from naopipe.pipeline.video.frames import Frames
+from naopipe.pipeline.weights.checkpoints import load_pickle
 
 _DETECTED_SIZE = (256, 456)  # of the frames that the detector saw, and so of its own matching
 # Each message's fields in the order of their numbers. A plural name is a repeated field.

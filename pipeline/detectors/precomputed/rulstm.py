@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from naopipe.annotations.ek100 import official_rate
 from naopipe.annotations.errors import VideoError
-from naopipe.pipeline.checkpoints import load_pickle
 from naopipe.pipeline.detectors import boxes
 from naopipe.pipeline.detectors.base import Detections, VideoFacts
 from naopipe.pipeline.detectors.precomputed.base import StoredDetections
 from naopipe.pipeline.detectors.precomputed.clocks import entries_at, find_rate
 from naopipe.pipeline.video.frames import Frames
+from naopipe.pipeline.weights.checkpoints import load_pickle
 
 # Boxes are in pixels of the published videos, whatever the size of the user's copies.
 _USUAL_SIZE = (1080, 1920)

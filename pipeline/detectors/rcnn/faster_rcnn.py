@@ -5,7 +5,6 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from naopipe.pipeline.checkpoints import load_tensors
 from naopipe.pipeline.detectors import boxes
 from naopipe.pipeline.detectors.base import Detections, Detector
 from naopipe.pipeline.detectors.coco import coco_names
@@ -16,8 +15,9 @@ from naopipe.pipeline.detectors.rcnn.layers import Checkpoint, Linear
 from naopipe.pipeline.detectors.rcnn.pooling import BINS, pool
 from naopipe.pipeline.detectors.rcnn.proposals import Level, Proposer
 from naopipe.pipeline.detectors.rcnn.resnet import Stage, Stem, find_depth
-from naopipe.pipeline.hardware import Hardware, require_finite
+from naopipe.pipeline.runtime.hardware import Hardware, require_finite
 from naopipe.pipeline.video.frames import Frames
+from naopipe.pipeline.weights.checkpoints import load_tensors
 
 _STAGES = (2, 3, 4, 5)
 _LEVELS = [Level(stride, (8 * stride,)) for stride in (4, 8, 16, 32, 64)]

@@ -7,7 +7,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from naopipe.annotations.nao import Step
-from naopipe.pipeline.checkpoints import load_tensors
 from naopipe.pipeline.detectors import boxes
 from naopipe.pipeline.detectors.base import Contact, Detections, Detector, Hands, take
 from naopipe.pipeline.detectors.hands import HAND_OBJECT_THRESHOLD, match_by_offset
@@ -18,8 +17,9 @@ from naopipe.pipeline.detectors.rcnn.layers import Checkpoint
 from naopipe.pipeline.detectors.rcnn.pooling import pool
 from naopipe.pipeline.detectors.rcnn.proposals import Level, Proposer
 from naopipe.pipeline.detectors.rcnn.resnet import Stage, Stem
-from naopipe.pipeline.hardware import Hardware, require_finite
+from naopipe.pipeline.runtime.hardware import Hardware, require_finite
 from naopipe.pipeline.video.frames import Frames
+from naopipe.pipeline.weights.checkpoints import load_tensors
 
 _LEVEL = Level(16, (128, 256, 512, 1024))
 _DEPTH = 101

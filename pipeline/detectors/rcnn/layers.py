@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from naopipe.pipeline.checkpoints import require_shapes
-from naopipe.pipeline.hardware import Hardware
+from naopipe.pipeline.runtime.hardware import Hardware
+from naopipe.pipeline.weights.checkpoints import require_shapes
 
 NORM_EPSILON = 1e-5
 NORM_PARTS = ("weight", "bias", "running_mean", "running_var")

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from naopipe.pipeline.checkpoints import rename
 from naopipe.pipeline.detectors.rcnn.layers import NORM_EPSILON
 from naopipe.pipeline.detectors.rcnn.proposals import HEAD
 from naopipe.pipeline.detectors.rcnn.resnet import TRUNK
+from naopipe.pipeline.weights.checkpoints import rename
 
 CLASSIFIER = "roi_heads.box_predictor.cls_score"
 REGRESSOR = "roi_heads.box_predictor.bbox_pred"

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from naopipe.pipeline.detectors.rcnn.conventions import Convention
-from naopipe.pipeline.kernels import kernels_for
+from naopipe.pipeline.runtime.kernels import kernels_for
 
 BINS = 7
 

@@ -1,0 +1,1 @@
+"""The demo's generated data set, and its pictures."""

@@ -1,0 +1,1 @@
+"""Running models over a video's frames, in batches."""

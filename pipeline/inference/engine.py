@@ -1,0 +1,178 @@
+"""One pass over one video: the union of the wanted frames, decoded once and fed to every model.
+
+Decoders, this pass and the models each have their own threads, so decoding, resizing, inference and writing overlap.
+"""
+
+import contextlib
+import threading
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from naopipe.annotations.errors import InputError
+from naopipe.pipeline.config.settings import ComputeSettings
+from naopipe.pipeline.inference.batching import Batcher, Model, Output, Ticket
+from naopipe.pipeline.runtime.hardware import Hardware
+from naopipe.pipeline.runtime.progress import console
+from naopipe.pipeline.runtime.stopwatch import Stopwatch
+from naopipe.pipeline.video import nvdec_reader
+from naopipe.pipeline.video.decoding import Decoding, cores
+from naopipe.pipeline.video.frames import Frames
+from naopipe.pipeline.video.index import VideoIndex
+
+_BATCHES_AHEAD = 2
+# Jobs of this many rows take ten minutes or more, against a minute or two of compiling.
+_ROWS_THAT_REPAY_COMPILING = {"cuda": 15_000, "cpu": 3_000}
+
+
+@dataclass(frozen=True)
+class Feed:
+    """What one model is given of a video, and what becomes of its results."""
+
+    model: Model
+    inputs: NDArray[np.intp]
+    """The frame indices of each input, inputs x frames, in time order."""
+    places: NDArray[np.intp]
+    """The inputs that each row is made of, rows x parts, in time order. Rows may share an input."""
+    write: Callable[[list[Output]], None]
+    """Gets each row's parts in turn."""
+    shrink: Callable[[Tensor], Tensor] = lambda pixels: pixels
+    """Applied to each frame, H x W x 3, before it is held."""
+    assemble: Callable[[int, list[Tensor]], Tensor] = lambda _, frames: torch.stack(frames)
+    """From an input's number and its frames."""
+    notes: NDArray[np.float64] | None = None
+    """A row of numbers for each input, which the model gets in place of its last frame's time."""
+
+
+def share_inputs(frame_indices: NDArray[np.intp]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """From rows x parts x frames to a feed's `inputs` and `places`, with no input twice."""
+    inputs, places = np.unique(frame_indices.reshape(-1, frame_indices.shape[2]), axis=0, return_inverse=True)
+    return inputs, places.reshape(frame_indices.shape[:2])
+
+
+class Engine:
+    """The hardware, the decoding and the batches that a job's passes share."""
+
+    def __init__(self, settings: ComputeSettings, rows: int = 0) -> None:
+        """`rows` is the size of the job."""
+        hardware = Hardware.choose(settings.device, settings.precision)
+        is_long = rows >= _ROWS_THAT_REPAY_COMPILING[hardware.device.type]
+        self.hardware = hardware.compiling(is_long if settings.compile == "auto" else settings.compile)
+        on_gpu = hardware.device.type == "cuda"
+        if settings.decoder == "nvdec" and not on_gpu:
+            raise InputError("The decoder nvdec needs the models on a GPU. Leave out --decoder.")
+        if on_gpu and settings.decoder == "auto" and not nvdec_reader.is_installed():
+            console.print("Decoding on the CPU. For NVDEC, install naopipe[nvdec] and the driver's video libraries.")
+        free_gib = torch.cuda.mem_get_info(hardware.device)[0] / 2**30 if on_gpu else 0
+        self.batch_size = settings.batch_size or (32 if free_gib > 36 else 8 if free_gib > 12 else 2)
+        self.videos_at_once = settings.videos_on(gpu=on_gpu)
+        spare_cores = max(0, cores() - 1) // self.videos_at_once - 1  # beyond the models' thread and each pass's
+        self.decoding = Decoding(
+            settings.decoder, hardware.device, settings.decoder_threads, settings.deadline_seconds, max(0, spare_cores)
+        )
+        self.stopping = threading.Event()
+        self._batcher = Batcher()
+
+    def describe(self, index: VideoIndex) -> dict[str, Any]:
+        return {
+            "decoder": "+".join(dict.fromkeys(self.decoding.choose_lanes(index))),
+            "device": self.hardware.device.type,
+            "precision": self.hardware.precision,
+            "batch_size": self.batch_size,
+        }
+
+    def frame_feed(
+        self,
+        look: Callable[..., dict[str, Tensor]],
+        models: tuple[Hashable, ...],
+        frame_indices: NDArray[np.intp],
+        write: Callable[[Output], None],
+    ) -> Feed:
+        """Looks at each whole frame once, as `look(*models, frames)`, however many rows share the frame.
+
+        `frame_indices` has a frame for each row, or rows x steps of them. `write` gets arrays of one such row.
+        """
+
+        def write_row(parts: list[Output]) -> None:
+            shape = (1, *frame_indices.shape[1:])
+            write(
+                {
+                    name: np.stack([part[name] for part in parts]).reshape(*shape, *first.shape)
+                    for name, first in parts[0].items()
+                }
+            )
+
+        model = Model("detector", self.batch_size, _look_at_frames, (look, *models))
+        inputs, places = share_inputs(frame_indices.reshape(len(frame_indices), -1, 1))
+        return Feed(model, inputs, places, write_row, assemble=lambda _, frames: frames[0])
+
+    @torch.inference_mode()
+    def feed(self, index: VideoIndex, feeds: Sequence[Feed], stopwatch: Stopwatch) -> None:
+        feeders = [_Feeder(feed, index, self._batcher, stopwatch) for feed in feeds]
+        wanted = np.unique(np.concatenate([feed.inputs.ravel() for feed in feeds]))
+        with (
+            self._batcher.feeding(),
+            contextlib.closing(self.decoding.frames(index, wanted, None, stopwatch)) as frames,
+        ):
+            for frame_index, pixels in zip(wanted.tolist(), frames, strict=True):
+                if self.stopping.is_set():
+                    raise KeyboardInterrupt
+                for feeder in feeders:
+                    feeder.add(frame_index, pixels)
+            for feeder in feeders:
+                feeder.collect(leaving=0)
+
+
+def _look_at_frames(look: Callable[..., dict[str, Tensor]], *arguments: Any) -> dict[str, Tensor]:
+    *models, pixels, seconds = arguments
+    return look(*models, Frames(pixels.permute(0, 3, 1, 2), seconds))
+
+
+class _Feeder:
+    """Holds frames until their inputs are complete, and results until their rows are, and neither any longer."""
+
+    def __init__(self, feed: Feed, index: VideoIndex, batcher: Batcher, stopwatch: Stopwatch) -> None:
+        self._feed, self._seconds, self._batcher, self._stopwatch = feed, index.frame_seconds, batcher, stopwatch
+        self._wanted = np.isin(np.arange(len(index.frame_seconds)), feed.inputs)
+        self._frames: dict[int, Tensor] = {}
+        self._tickets: deque[Ticket] = deque()
+        self._outputs: dict[int, Output] = {}
+        self._submitted = self._collected = self._written = 0
+
+    def add(self, frame_index: int, pixels: Tensor) -> None:
+        if not self._wanted[frame_index]:
+            return
+        feed = self._feed
+        with self._stopwatch.timing("resizing"):
+            self._frames[frame_index] = feed.shrink(pixels)
+        while self._submitted < len(feed.inputs) and (indices := feed.inputs[self._submitted])[-1] <= frame_index:
+            _drop_before(self._frames, indices[0])
+            with self._stopwatch.timing("resizing"):
+                whole = feed.assemble(self._submitted, [self._frames[each] for each in indices.tolist()])
+            note = self._seconds[frame_index] if feed.notes is None else feed.notes[self._submitted]
+            self._tickets.append(self._batcher.submit(feed.model, whole, note, self._stopwatch))
+            self._submitted += 1
+            self.collect(leaving=_BATCHES_AHEAD * self._batcher.batch_size(feed.model))
+
+    def collect(self, leaving: int) -> None:
+        """Write the rows that are ready, waiting for the model until at most `leaving` inputs are with it."""
+        places = self._feed.places
+        while self._tickets and (len(self._tickets) > leaving or self._tickets[0].future.done()):
+            self._outputs[self._collected] = self._batcher.result(self._tickets.popleft())
+            self._collected += 1
+            while self._written < len(places) and (parts := places[self._written])[-1] < self._collected:
+                _drop_before(self._outputs, parts[0])
+                with self._stopwatch.timing("writing"):
+                    self._feed.write([self._outputs[part] for part in parts.tolist()])
+                self._written += 1
+
+
+def _drop_before(held: dict[int, Any], oldest: int) -> None:
+    while (first := next(iter(held))) < oldest:
+        del held[first]

@@ -1,0 +1,1 @@
+"""Planning what is left to do, and doing it a video at a time."""

@@ -1,0 +1,1 @@
+"""The device, precision, compiling, GPU kernels, progress bars and timing."""
