@@ -1,9 +1,11 @@
 """Between boxes and feature maps. Coordinates are fractions of the frame's width and height."""
 
 import math
+from typing import cast
 
 import torch
 from torch import Tensor
+from torchvision.ops import box_convert
 
 from naopipe.pipeline.detectors import boxes
 
@@ -37,16 +39,21 @@ def footprints(boxes_xyxy: Tensor, side: int) -> Tensor:
 
 
 def to_centre_size(boxes_xyxy: Tensor) -> Tensor:
-    return torch.cat((boxes.centres(boxes_xyxy), boxes_xyxy[..., 2:] - boxes_xyxy[..., :2]), -1)
+    """Converts x1, y1, x2, y2 to cx, cy, width, height."""
+    return cast(Tensor, box_convert(boxes_xyxy, "xyxy", "cxcywh"))
 
 
 def to_corners(boxes_cxcywh: Tensor) -> Tensor:
-    centres, halves = boxes_cxcywh[..., :2], boxes_cxcywh[..., 2:] / 2
-    return torch.cat((centres - halves, centres + halves), -1)
+    """Converts cx, cy, width, height to x1, y1, x2, y2."""
+    return cast(Tensor, box_convert(boxes_cxcywh, "cxcywh", "xyxy"))
 
 
 def generalised_iou(first: Tensor, second: Tensor) -> Tensor:
-    """Of x1, y1, x2, y2 boxes that broadcast against each other."""
+    """Returns the generalised IoU of x1, y1, x2, y2 boxes that broadcast against each other.
+
+    torchvision's `generalized_box_iou` gives NaN for two empty boxes, which would reach the gradients through the
+    padding. Its `generalized_box_iou_loss` indexes with a mask, which makes every step wait for the GPU.
+    """
     common = boxes.intersections(first, second)
     union = (boxes.areas(first) + boxes.areas(second) - common).clamp(min=1e-12)
     hull = torch.maximum(first[..., 2:], second[..., 2:]) - torch.minimum(first[..., :2], second[..., :2])

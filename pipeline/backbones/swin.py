@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torchvision.models.video.swin_transformer import SwinTransformer3d
 
+from naopipe.pipeline.backbones.base import IMAGENET_MEAN, IMAGENET_STD
 from naopipe.pipeline.backbones.shapes import INPUT_SIDE
-from naopipe.pipeline.backbones.sources import IMAGENET_MEAN, IMAGENET_STD
 from naopipe.pipeline.backbones.swin_weights import read_swin_tensors
 from naopipe.pipeline.runtime.hardware import Hardware
 from naopipe.pipeline.weights.checkpoints import require_shapes

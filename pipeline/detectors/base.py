@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import ClassVar, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -112,9 +112,9 @@ class Detector(ABC):
     class_count: int
     class_names: Sequence[str] | None = None
     """None where the weights do not say."""
-    hand_method: ClassVar[Step | None] = None
+    hand_method: Step | None = None
     """How `Detections.hands` is found, as the label files record it; None if it is not."""
-    usual_threshold: ClassVar[float] = 0.05
+    usual_threshold: float = 0.05
     """The score above which its authors count a detection."""
 
     @abstractmethod

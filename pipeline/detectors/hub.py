@@ -1,7 +1,6 @@
 """Detectors from the Hugging Face hub: the DETR family with its own classes, and OWL with any nouns."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +9,6 @@ import transformers
 from torch import Tensor, nn
 from torchvision.ops import box_convert
 
-from naopipe.annotations.errors import InputError
 from naopipe.annotations.nao import Step
 from naopipe.annotations.nouns import spoken
 from naopipe.pipeline.detectors import boxes, nms
@@ -18,6 +16,7 @@ from naopipe.pipeline.detectors.base import MAX_DETECTIONS, Detections, Detector
 from naopipe.pipeline.detectors.hands import match_by_overlap
 from naopipe.pipeline.runtime.hardware import Hardware
 from naopipe.pipeline.video.frames import Frames
+from naopipe.pipeline.weights.pretrained import load_pretrained, loading_errors
 
 _HAND = "hand"
 _CANDIDATES = 400  # pairs of box and noun that enter NMS
@@ -76,7 +75,8 @@ class OpenVocabularyDetector(Detector):
         self._model, self._processor = _load(transformers.AutoModelForZeroShotObjectDetection, folder, hardware)
         self.class_names, self.class_count = list(nouns), len(nouns)
         self._pads_to_square = self._model.config.model_type == "owlv2"
-        self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+        with loading_errors(folder, "model with a tokenizer"):
+            self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         self._queries = self._embed([*map(spoken, nouns), _HAND])
 
     @torch.inference_mode()
@@ -134,48 +134,15 @@ def _best_pairs(boxes_xyxy: Tensor, scores: Tensor, candidates: int, nms_iou: fl
     return Detections.best_of(chosen, best * nms.survivors(chosen, best > 0, nms_iou, MAX_DETECTIONS, classes), classes)
 
 
-def load_network(
-    model_class: Any, folder: Path, hardware: Hardware, role: str, adjust: Callable[[Any], None] = lambda _: None
-) -> Any:
-    """With every tensor from the folder's safetensors. `adjust` may change the configuration first."""
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    with _loading(folder, role):
-        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        if (wanted := getattr(model_class, "config_class", None)) and not isinstance(config, wanted):
-            raise TypeError(f"It is a {config.model_type} model.")
-        adjust(config)
-        model, report = model_class.from_pretrained(
-            folder,
-            config=config,
-            dtype=torch.float32,
-            use_safetensors=True,
-            trust_remote_code=False,
-            output_loading_info=True,
-        )
-    if missing := sorted(report["missing_keys"]):
-        raise InputError(f"{folder} lacks {len(missing)} tensors, such as {missing[0]}. Download it again.")
-    return model.to(hardware.device).eval()
-
-
 def _load(auto_class: Any, folder: Path, hardware: Hardware) -> tuple[Any, Any]:
     role = "detector of the DETR family, OWL-ViT or OWLv2"
-    model = load_network(auto_class, folder, hardware, role)
-    with _loading(folder, role):
+    model = load_pretrained(auto_class, folder, hardware, role)
+    with loading_errors(folder, role):
         processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
     for name, module in model.named_children():
         if "bbox" in name:
             _keep_in_float32(module, hardware)
     return model, processor
-
-
-@contextlib.contextmanager
-def _loading(folder: Path, role: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # transformers raises many kinds for a folder that it cannot use
-        finding = str(error).strip().partition("\n")[0]
-        raise InputError(f"{folder} does not load as a {role}: {finding} Choose another model.") from None
 
 
 def _keep_in_float32(head: nn.Module, hardware: Hardware) -> None:

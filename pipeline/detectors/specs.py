@@ -1,159 +1,96 @@
-"""From a detector's SPEC to its files and its part of a cache key. Models are imported only by `load`."""
+"""The registry of detectors, and finding one by the spec that the user gives."""
 
-import json
 import re
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
-from naopipe.annotations.digests import value_digest
 from naopipe.annotations.errors import InputError
-from naopipe.annotations.layout import files_below, find_files
-from naopipe.pipeline.weights.finding import find_weights
+from naopipe.annotations.registry import OWN_CODE, Registry, names_own_code
+from naopipe.pipeline.detectors.own_source import OwnSource
+from naopipe.pipeline.detectors.precomputed_source import find_hand_object_files
+from naopipe.pipeline.detectors.source import BuiltInDetector, DetectorSource, Query
+from naopipe.pipeline.weights.own_network import portable_own_code
 
-if TYPE_CHECKING:
-    from naopipe.pipeline.detectors.base import Detector
-    from naopipe.pipeline.runtime.hardware import Hardware
+__all__ = [
+    "DETECTORS",
+    "DetectorSource",
+    "assign_roles",
+    "find_detector",
+    "find_hand_object_files",
+    "portable",
+    "runs_code",
+]
 
-USAGE = "faster-rcnn:WEIGHTS, hand-object:WEIGHTS, detectron2:CONFIG,WEIGHTS, hf:MODEL_ID or precomputed:DIR"
-_SPEC = re.compile(r"(faster-rcnn|hand-object|detectron2|hf|precomputed):(.+?)(?:@(\d+))?")
+DETECTORS: Registry[type[BuiltInDetector]] = Registry(
+    "detector",
+    {
+        "faster-rcnn": "naopipe.pipeline.detectors.rcnn.sources:FasterRcnnSource",
+        "hand-object": "naopipe.pipeline.detectors.rcnn.sources:HandObjectSource",
+        "detectron2": "naopipe.pipeline.detectors.detectron_source:Detectron2Source",
+        "hf": "naopipe.pipeline.detectors.hub_source:HubSource",
+        "precomputed": "naopipe.pipeline.detectors.precomputed_source:PrecomputedSource",
+    },
+)
+_SPEC = re.compile(r"([^:]+):(.+?)(?:@(\d+))?")
 _SHORT_SIDES = range(32, 4097)
-_OPEN_VOCABULARY_MODELS = ("owlvit", "owlv2")
-# The kinds of precomputed detections, and how their files' names end. A folder with several is read as the first.
-_FILE_ENDINGS = {
-    "ego4d-file": ("object_detections.json",),
-    "rulstm-files": (".mp4_detections.npy", "_detections.npy"),
-    "hand-object-files": (".pkl",),
-}
-
-
-@dataclass(frozen=True, eq=False)
-class DetectorSource:
-    """A detector whose files are found but not yet loaded."""
-
-    kind: str
-    path: Path
-    digest: str | None = None
-    """None for precomputed detections, whose files each video's entry records instead."""
-    short_side: int | None = None
-    config: Path | None = None
-    nouns: Sequence[str] = ()
-    files: dict[str, Path] = field(default_factory=dict)
-    """Precomputed detections by video."""
-
-    @property
-    def recipe(self) -> dict[str, Any]:
-        return {"kind": self.kind, "weights": self.digest, "short_side": self.short_side, "nouns": list(self.nouns)}
-
-    @property
-    def finds_hands(self) -> bool:
-        return self.kind == "open-vocabulary" or self.finds_only_hands
-
-    @property
-    def finds_only_hands(self) -> bool:
-        return self.kind.startswith("hand-object")
-
-    def load(self, hardware: "Hardware") -> "Detector":
-        match self.kind:
-            case "faster-rcnn":
-                from naopipe.pipeline.detectors.rcnn.faster_rcnn import FasterRcnn
-
-                return FasterRcnn(self.path, hardware, self.short_side)
-            case "hand-object":
-                from naopipe.pipeline.detectors.rcnn.hand_object import HandObjectDetector
-
-                return HandObjectDetector(self.path, hardware, self.short_side)
-            case "detectron2":
-                from naopipe.pipeline.detectors.detectron import Detectron2Detector
-
-                assert self.config
-                return Detectron2Detector(self.config, self.path, hardware, self.short_side)
-            case "open-vocabulary":
-                from naopipe.pipeline.detectors.hub import OpenVocabularyDetector
-
-                return OpenVocabularyDetector(self.path, hardware, self.nouns)
-            case "hf":
-                from naopipe.pipeline.detectors.hub import ClosedSetDetector
-
-                return ClosedSetDetector(self.path, hardware, self.short_side)
-        from naopipe.pipeline.detectors.precomputed.folder import DetectionFiles
-
-        return DetectionFiles(self.kind, self.path, self.files)
 
 
 def find_detector(
     spec: str, *, nouns: Sequence[str] = (), video_ids: Collection[str] = (), download: bool = True
 ) -> DetectorSource:
-    """`nouns` are what an open-vocabulary model looks for; `video_ids` are those to find precomputed files of."""
-    kind, source, short_side = _parse(spec)
-    if kind == "precomputed":
-        return _find_precomputed(Path(source).expanduser(), video_ids)
-    if kind == "detectron2":
-        from naopipe.pipeline.detectors.detectron import config_digest
+    """Finds a detector's files, without loading the network. Only `detectron2:` and the user's code import torch.
 
-        config_text, _, source = source.partition(",")
-        config = Path(config_text).expanduser()
-        settings = config_digest(config)
-        weights = find_weights(source, download=download)
-        return DetectorSource(kind, weights.path, value_digest([settings, weights.digest]), short_side, config)
-    weights = find_weights(f"hf:{source}" if kind == "hf" else source, download=download)
-    if kind == "hf" and _model_type(weights.path) in _OPEN_VOCABULARY_MODELS:
-        if short_side:
-            raise InputError(f"{source} has one input size. Leave out @{short_side}.")
-        return DetectorSource("open-vocabulary", weights.path, weights.digest, nouns=nouns)
-    return DetectorSource(kind, weights.path, weights.digest, short_side)
+    Args:
+        spec: `KIND:ARGUMENT` with an optional `@SHORT_SIDE`, or `FILE.py:NAME` or `module:NAME`.
+        nouns: What an open-vocabulary detector looks for.
+        video_ids: The videos to find precomputed detections for.
+        download: If False, weights that would have to be downloaded raise `NotDownloadedError`.
+    """
+    if _is_own_code(spec):
+        return OwnSource.find(DETECTORS.find(spec), nouns, download)
+    member, query = _parse(spec)
+    return member.find(replace(query, nouns=nouns, video_ids=video_ids, download=download))
 
 
 def assign_roles(specs: Sequence[str]) -> dict[str, str]:
-    """Curation's settings `detector` and `hands`, from specs in any order."""
+    """Returns curation's settings `detector` and `hands`, from specs in any order. Nothing is downloaded."""
     roles: dict[str, str] = {}
     for spec in specs:
-        kind, source, _ = _parse(spec)
-        if kind == "precomputed":
-            kind = _find_precomputed(Path(source).expanduser(), ()).kind
-        role = "hands" if kind.startswith("hand-object") else "detector"
+        if _is_own_code(spec):
+            only_hands = OwnSource.is_hand_detector(DETECTORS.find(spec))
+        else:
+            member, query = _parse(spec)
+            only_hands = member.is_hand_detector(query)
+        role = "hands" if only_hands else "detector"
         if roles.setdefault(role, spec) != spec:
             raise InputError(f"{roles[role]} and {spec} do the same job. Give one for objects and one for hands.")
     return roles
 
 
-def find_hand_object_files(root: Path, videos: Mapping[str, Path]) -> DetectorSource:
-    """The official files below the videos' folder, or in the `hand-objects` folder next to a video's own."""
-    beside = {
-        video_id: path.absolute().parent.parent / "hand-objects" / f"{video_id}.pkl"
-        for video_id, path in videos.items()
-    }
-    files = {video_id: path for video_id, path in beside.items() if path.is_file()}
-    return DetectorSource("hand-object-files", root, files=files | find_files(root, videos, (".pkl",)))
+def runs_code(spec: str) -> bool:
+    """Returns whether using the spec would run the user's code, or a detectron2 config. This call runs neither."""
+    kind = spec.partition(":")[0]
+    return DETECTORS.find(kind).load().runs_code if kind in DETECTORS.members else names_own_code(spec)
 
 
-def _parse(spec: str) -> tuple[str, str, int | None]:
+def portable(spec: str) -> str:
+    """Returns the spec with its local paths made absolute, and its URLs without credentials. It runs no code."""
+    if _is_own_code(spec):
+        return portable_own_code(spec)
+    member, query = _parse(spec)
+    return member.portable(query)
+
+
+def _is_own_code(spec: str) -> bool:
+    return spec.partition(":")[0] not in DETECTORS.members and names_own_code(spec)
+
+
+def _parse(spec: str) -> tuple[type[BuiltInDetector], Query]:
+    members = {kind: DETECTORS.find(kind).load() for kind in DETECTORS.members}
     match = _SPEC.fullmatch(spec)
-    if not match or (match[1] == "detectron2" and "," not in match[2]):
-        raise InputError(f"{spec!r} names no detector. Write {USAGE}.")
+    if not match or match[1] not in members or match[2].count(",") < members[match[1]].argument_name.count(","):
+        usage = ", ".join(f"{kind}:{member.argument_name}" for kind, member in members.items())
+        raise InputError(f"{spec!r} names no detector. Write {usage}, or name your own as {OWN_CODE}.")
     if match[3] and int(match[3]) not in _SHORT_SIDES:
         raise InputError(f"{spec!r} asks for a short side of {match[3]} pixels. Choose 32 to 4096.")
-    return match[1], match[2], int(match[3]) if match[3] else None
-
-
-def _model_type(folder: Path) -> object:
-    try:
-        return json.loads((folder / "config.json").read_bytes()).get("model_type")
-    except ValueError as error:
-        raise InputError(f"{folder / 'config.json'} is not JSON: {error}. Download the model again.") from None
-
-
-def _find_precomputed(folder: Path, video_ids: Collection[str]) -> DetectorSource:
-    paths = list(files_below(folder))
-    for kind, endings in _FILE_ENDINGS.items():
-        if example := next((path for path in paths if path.name.lower().endswith(endings)), None):
-            files = (
-                dict.fromkeys(video_ids, example) if kind == "ego4d-file" else find_files(folder, video_ids, endings)
-            )
-            if video_ids and not files:
-                raise InputError(f"{folder} has no file for any of the videos, such as {min(video_ids)}. Check it.")
-            return DetectorSource(kind, folder, files=files)
-    raise InputError(
-        f"{folder} has no object_detections.json, <video>.MP4_detections.npy or <video>.pkl. Check the path."
-    )
+    return members[match[1]], Query(match[1], match[2], int(match[3]) if match[3] else None)

@@ -39,9 +39,7 @@ class Replay:
 
         source = find_backbone(_named(backbone, entries[FEATURES], "backbone"), recipe["side"])
         if not source.recipe.items() <= recipe.items():
-            raise InputError(
-                f"{source.weights.path} is not the backbone of {manifest.name}. Name that with --backbone."
-            )
+            raise InputError(f"{source.spec} is not the backbone of {manifest.name}. Name that with --backbone.")
         network = source.load(self._clip.frames, self._stride, self.engine.hardware)
         self._encoder = Encoder(source, network, self._stride, self.engine.batch_size)
 

@@ -1,4 +1,4 @@
-"""Pixels that travel with their times."""
+"""A batch of frames with their times, and the ways of resizing frames."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -11,6 +11,8 @@ from torch.nn import functional
 
 @dataclass(frozen=True)
 class Frames:
+    """N frames of one size."""
+
     pixels: Tensor
     """uint8, N x 3 x H x W, RGB, upright. The memory layout may be channels-last."""
     seconds: Tensor
@@ -18,7 +20,7 @@ class Frames:
 
     @classmethod
     def stack(cls, frames: list[Tensor], seconds: ArrayLike) -> Self:
-        """From single frames, H x W x 3."""
+        """Makes a batch of single frames, each H x W x 3, and their times."""
         return cls(torch.stack(frames).permute(0, 3, 1, 2), torch.tensor(seconds, dtype=torch.float64))
 
     def __len__(self) -> int:
@@ -26,23 +28,42 @@ class Frames:
 
     @property
     def size(self) -> tuple[int, int]:
-        """Height and width."""
+        """The height and width, in pixels."""
         return self.pixels.shape[2], self.pixels.shape[3]
 
 
 def interpolate(pixels: Tensor, size: tuple[int, int]) -> Tensor:
-    """Antialiased bilinear resize of uint8 frames, N x 3 x H x W. A GPU has no uint8 kernel, and gives float16."""
+    """Resizes uint8 frames, N x 3 x H x W, with antialiasing. A GPU has no uint8 kernel, and returns float16."""
     if pixels.is_cuda:
         pixels = pixels.to(torch.float16, memory_format=torch.contiguous_format)
     return functional.interpolate(pixels, size, mode="bilinear", antialias=True)
 
 
 def resize(pixels: Tensor, size: tuple[int, int]) -> Tensor:
-    """As `interpolate`, in uint8 on any device."""
+    """Resizes uint8 frames, N x 3 x H x W, to a height and width. The result is uint8 on any device."""
     resized = interpolate(pixels, size)
     return resized.round_().to(torch.uint8) if resized.is_floating_point() else resized
 
 
 def resize_frame(pixels: Tensor, size: tuple[int, int]) -> Tensor:
-    """As `resize`, for one frame as the decoders give it: H x W x 3."""
+    """Resizes one uint8 frame in the decoders' layout, H x W x 3, to a height and width."""
     return resize(pixels[None].permute(0, 3, 1, 2), size)[0].permute(1, 2, 0)
+
+
+def sample_bilinear(pixels: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """Samples frames on a grid, without antialiasing or rounding, and returns float32 ... x rows x columns x 3.
+
+    Unlike `functional.interpolate`, it takes any grid, and converts to floats only the pixels that it reads.
+
+    Args:
+        pixels: ... x H x W x 3.
+        rows: The vertical coordinates, where the centre of the first pixel is 0.5. Beyond the edge, the edge repeats.
+        columns: The horizontal coordinates, likewise.
+    """
+    for axis, coordinates in ((-3, rows), (-2, columns)):
+        last = pixels.shape[axis] - 1
+        indices = (coordinates - 0.5).clamp(0, last)
+        before = indices.long()
+        near, far = (pixels.index_select(axis, each).float() for each in (before, (before + 1).clamp(max=last)))
+        pixels = near.lerp_(far, (indices - before).float().view(-1, *[1] * (-1 - axis)))
+    return pixels

@@ -6,7 +6,7 @@ from http import HTTPStatus
 from http.client import HTTPException
 from pathlib import Path
 from urllib.error import HTTPError
-from urllib.parse import urlsplit
+from urllib.parse import urlsplit, urlunsplit
 from urllib.request import Request, urlopen
 
 from filelock import FileLock
@@ -21,26 +21,40 @@ _ATTEMPTS = 3
 _TIMEOUT_SECONDS = 30
 
 
+class NotDownloadedError(InputError):
+    """The weights would have to be downloaded, and the caller ruled that out."""
+
+
+class DownloadError(InputError):
+    """The weights cannot be fetched."""
+
+
+def without_credentials(url: str) -> str:
+    """Returns the URL without its user, password and query, any of which can hold a secret."""
+    parts = urlsplit(url)
+    return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, "", ""))
+
+
 def cached_path(url: str) -> Path:
-    """Where the file is, or will be once it is downloaded."""
+    """Returns where the URL's file is, or will be once it is downloaded."""
     folder = Path(os.environ.get("NAOPIPE_CACHE") or Path.home() / ".cache" / "naopipe")
     return folder / f"{value_digest(url)[:8]}-{Path(urlsplit(url).path).name}"
 
 
 def download_checkpoint(url: str) -> Path:
-    """The file reaches the cache only when it is whole and opens as a checkpoint."""
-    path = cached_path(url)
+    """Downloads a checkpoint and returns its path. It enters the cache only when it is whole and can be opened."""
+    path, shown = cached_path(url), without_credentials(url)
     partial = path.with_name(f"partial-{path.name}")
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{path}.lock"):
         if not path.is_file():
-            console.print(f"Downloading {url}")
+            console.print(f"Downloading {shown}")
             _fetch_with_retries(url, partial, path)
             try:
                 _check(url, partial)
             except InputError as error:
                 partial.unlink()
-                raise InputError(f"{url} did not deliver the checkpoint, and nothing was kept. {error}") from None
+                raise DownloadError(f"{shown} did not deliver the checkpoint, and nothing was kept. {error}") from None
             flush_to_disk(partial)
             partial.replace(path)
     return path
@@ -54,7 +68,9 @@ def _fetch_with_retries(url: str, partial: Path, path: Path) -> None:
             cause = error
             if isinstance(error, HTTPError) and error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
                 partial.unlink()
-    raise InputError(f"{url} cannot be downloaded: {cause}. Run again to continue, or put the file at {path}.")
+    raise DownloadError(
+        f"{without_credentials(url)} cannot be downloaded: {cause}. Run again to continue, or put the file at {path}."
+    )
 
 
 def _fetch(url: str, partial: Path) -> None:
@@ -69,7 +85,7 @@ def _fetch(url: str, partial: Path) -> None:
                 version_file.write_text(response.headers["ETag"] or response.headers["Last-Modified"] or "")
             total = None if response.length is None else file.tell() + response.length
             with progress_bar(DownloadColumn(), TransferSpeedColumn()) as progress:
-                bar = progress.add_task(Path(url).name, total=total, completed=file.tell())
+                bar = progress.add_task(Path(urlsplit(url).path).name, total=total, completed=file.tell())
                 while block := response.read1(1 << 20):
                     progress.advance(bar, file.write(block))
             if total is not None and file.tell() < total:

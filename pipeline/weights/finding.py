@@ -1,74 +1,74 @@
 """Finding weights: a local path, a URL, or `hf:MODEL_ID` on the Hugging Face hub. Needs no torch."""
 
-import contextlib
-import os
+import tomllib
 from dataclasses import dataclass
+from importlib import resources
 from pathlib import Path
 
 from naopipe.annotations.digests import file_digest, value_digest
 from naopipe.annotations.errors import InputError
-from naopipe.pipeline.runtime.progress import console
-from naopipe.pipeline.weights.downloads import cached_path, download_checkpoint
+from naopipe.pipeline.weights import hub
+from naopipe.pipeline.weights.downloads import (
+    DownloadError,
+    NotDownloadedError,
+    cached_path,
+    download_checkpoint,
+    without_credentials,
+)
 
-os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-
-_MODEL_FILES = ["*.json", "*.txt", "*.safetensors"]
+__all__ = ["HUB", "URL", "NotDownloadedError", "Weights", "absolute", "find_weights", "portable_weights"]
+HUB, URL = "hf:", ("https://", "http://")
 
 
 @dataclass(frozen=True)
 class Weights:
+    """Weights that are on this machine."""
+
     path: Path
     """A checkpoint, or a hub model's folder."""
     digest: str
-    """Of the content, so that moving the weights keeps a cache and changing them does not."""
-
-
-class NotDownloadedError(InputError):
-    """The weights would have to be downloaded, and the caller ruled that out."""
+    """The digest of the content, so that moving the weights keeps a cache and changing them does not."""
 
 
 def find_weights(source: str, *, download: bool = True) -> Weights:
-    """Weights that are here already are used without asking the network."""
-    if source.startswith("hf:"):
-        folder = _find_hub_model(source.removeprefix("hf:"), download)
-        files = {path.name: file_digest(path) for pattern in _MODEL_FILES for path in folder.glob(pattern)}
-        return Weights(folder, value_digest(files))
-    if source.startswith(("https://", "http://")):
-        path = cached_path(source)
+    """Finds weights on this machine, and downloads what is missing. Complete weights need no network.
+
+    Args:
+        source: A file, a URL, `hf:MODEL_ID` or `hf:FOLDER`.
+        download: If False, weights that would have to be downloaded raise `NotDownloadedError`.
+    """
+    try:
+        if source.startswith(HUB):
+            folder = hub.find_model(source.removeprefix(HUB), download)
+            files = {path.name: file_digest(path) for pattern in hub.MODEL_FILES for path in folder.glob(pattern)}
+            return Weights(folder, value_digest(files))
+        path = cached_path(source) if source.startswith(URL) else absolute(source)
         if not path.is_file():
-            _require(download, source)
+            if not source.startswith(URL):
+                raise InputError(f"The weights {path} are not a file. Check the path.")
+            if not download:
+                raise NotDownloadedError(f"{without_credentials(source)} is not downloaded yet.")
             download_checkpoint(source)
-    elif not (path := Path(source).expanduser()).is_file():
-        raise InputError(f"The weights {path} are not a file. Check the path.")
-    return Weights(path, file_digest(path))
+        return Weights(path, file_digest(path))
+    except DownloadError as error:
+        if _is_in_preset(source, "default") and not _is_in_preset(source, "small"):
+            raise DownloadError(f"{error} Or use --preset small, which needs other weights.") from None
+        raise
 
 
-def _find_hub_model(model_id: str, download: bool) -> Path:
-    if _is_model(folder := Path(model_id).expanduser()):
-        return folder
-    from huggingface_hub import snapshot_download
-
-    with contextlib.suppress(OSError, ValueError):
-        folder = Path(snapshot_download(model_id, allow_patterns=_MODEL_FILES, local_files_only=True))
-    if not _is_model(folder):
-        _require(download, model_id)
-        console.print(f"Downloading {model_id}")
-        try:
-            folder = Path(snapshot_download(model_id, allow_patterns=_MODEL_FILES))
-        except Exception as error:  # the hub's errors share no base class with its HTTP client's
-            raise InputError(
-                f"{model_id} cannot be downloaded from the Hugging Face hub: {str(error).strip().splitlines()[0]} "
-                "Check the name and the connection, give a folder as hf:FOLDER, or choose another --preset."
-            ) from None
-    if not _is_model(folder):
-        raise InputError(f"{model_id} has no config.json with safetensors weights. Choose a model that does.")
-    return folder
+def portable_weights(source: str) -> str:
+    """Returns `source` as a record should hold it: a local path made absolute, or a URL without credentials."""
+    if source.startswith(HUB):
+        return f"{HUB}{folder}" if (folder := hub.local_folder(source.removeprefix(HUB))) else source
+    return without_credentials(source) if source.startswith(URL) else str(absolute(source))
 
 
-def _is_model(folder: Path) -> bool:
-    return (folder / "config.json").is_file() and any(folder.glob("*.safetensors"))
+def absolute(name: str) -> Path:
+    """Returns the absolute path. A link to a file keeps its own name, because the suffix tells the file's format."""
+    path = Path(name).expanduser()
+    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
 
 
-def _require(download: bool, name: str) -> None:
-    if not download:
-        raise NotDownloadedError(f"{name} is not downloaded yet.")
+def _is_in_preset(source: str, preset: str) -> bool:
+    sections = tomllib.loads((resources.files("naopipe.pipeline.config") / "presets" / f"{preset}.toml").read_text())
+    return any(str(value).partition("@")[0].endswith(source) for each in sections.values() for value in each.values())

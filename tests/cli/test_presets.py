@@ -12,7 +12,7 @@ from naopipe.pipeline import ClipDataset
 from naopipe.pipeline.config.layers import Config
 from naopipe.pipeline.config.settings import ExtractionSettings
 from naopipe.pipeline.demo.data import write_actions, write_classes
-from naopipe.pipeline.weights import finding as weights
+from naopipe.pipeline.weights import hub
 from naopipe.pipeline.weights.downloads import cached_path
 from tests.weights import as_detectron1, faster_rcnn_tensors, hand_object_tensors
 
@@ -34,9 +34,7 @@ def train(naopipe, kitchen, *options):
 def test_default_on_same_shaped_weights(naopipe, kitchen, places, owlv2_folder, swin_path, monkeypatch):
     """The seeded weights lie where the preset's downloads would."""
     monkeypatch.setenv("NAOPIPE_CACHE", str(kitchen.root))
-    monkeypatch.setattr(
-        weights, "_find_hub_model", lambda name, _: {"google/owlv2-base-patch16-ensemble": owlv2_folder}[name]
-    )
+    monkeypatch.setattr(hub, "find_model", lambda name, _: {"google/owlv2-base-patch16-ensemble": owlv2_folder}[name])
     settings = Config("default").read(ExtractionSettings)
     shutil.copy(swin_path, cached_path(settings.backbone))
     zoo = {"model": {name: tensor.numpy() for name, tensor in faster_rcnn_tensors().items()}, "__author__": "Zoo"}

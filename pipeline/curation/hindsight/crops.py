@@ -13,8 +13,9 @@ from torchvision.ops import roi_align
 from naopipe.annotations.nouns import spoken
 from naopipe.pipeline.curation.hindsight.wording import Sought
 from naopipe.pipeline.detectors import boxes
-from naopipe.pipeline.detectors.hub import load_network
 from naopipe.pipeline.runtime.hardware import Hardware, require_finite
+from naopipe.pipeline.weights.hub import require_files
+from naopipe.pipeline.weights.pretrained import load_pretrained, loading_errors
 
 _CONTEXT, _BLURRED_CONTEXT = 1.15, 1.3
 _NARROWEST = 0.6  # of the longer side, so that a knife is not stretched into a square
@@ -25,9 +26,11 @@ _BLURRED_CELLS = 14
 class CropClassifier:
     def __init__(self, folder: Path, hardware: Hardware, nouns: Sequence[str]) -> None:
         self._hardware = hardware
-        self._model = load_network(transformers.SiglipModel, folder, hardware, "SigLIP model")
+        self._model = load_pretrained(transformers.SiglipModel, folder, hardware, "SigLIP model")
         # SigLIP's own tokenizer class needs sentencepiece; tokenizer.json gives the same ids without it.
-        self._tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+        require_files(folder, [["tokenizer.json", "tokenizer_config.json"]])
+        with loading_errors(folder, "model with a tokenizer"):
+            self._tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
         self._nouns = self._embed([spoken(noun) for noun in nouns])
 
     @torch.inference_mode()

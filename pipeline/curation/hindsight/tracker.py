@@ -15,11 +15,11 @@ from torch.nn import functional
 from torchvision.transforms.functional import normalize
 from transformers.models.sam2_video.modeling_sam2_video import get_1d_sine_pe
 
-from naopipe.pipeline.backbones.sources import IMAGENET_MEAN, IMAGENET_STD
+from naopipe.pipeline.backbones.base import IMAGENET_MEAN, IMAGENET_STD
 from naopipe.pipeline.detectors import boxes
-from naopipe.pipeline.detectors.hub import load_network
 from naopipe.pipeline.runtime.hardware import Hardware, require_finite
 from naopipe.pipeline.video.frames import interpolate
+from naopipe.pipeline.weights.pretrained import load_pretrained
 
 _SIDE = 512  # half of SAM 2's own: a quarter of the encoder's work, and a sixteenth of the attention's
 _STRIDES = (4, 8, 16)
@@ -67,7 +67,7 @@ class Tracks(NamedTuple):
 class Tracker:
     def __init__(self, folder: Path, hardware: Hardware) -> None:
         self._hardware = hardware
-        self._model = load_network(transformers.Sam2VideoModel, folder, hardware, "SAM 2 model", _shrink)
+        self._model = load_pretrained(transformers.Sam2VideoModel, folder, hardware, "SAM 2 model", _shrink)
 
     @torch.inference_mode()
     def encode(self, clips: Tensor) -> Encoded:

@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 from naopipe.pipeline.detectors import boxes, nms
-from naopipe.pipeline.video.frames import interpolate
+from naopipe.pipeline.video.frames import interpolate, sample_bilinear
 
 _ASPECT_RATIOS = (0.5, 1.0, 2.0)
 _CAFFE_MEAN = (102.9801, 115.9465, 122.7717)
@@ -137,13 +137,6 @@ def _resize_with_pillow(pixels: Tensor, size: tuple[int, int]) -> Tensor:
 
 
 def _resize_as_opencv(pixels: Tensor, size: tuple[int, int], scale: float) -> Tensor:
-    """Linear, without antialiasing, and with one scale for both axes even though the size is rounded."""
-    pixels = pixels.permute(0, 2, 3, 1)
-    for axis, length in enumerate(size, start=1):
-        last = pixels.shape[axis] - 1
-        places = ((torch.arange(length, dtype=torch.float64, device=pixels.device) + 0.5) / scale - 0.5).clamp(0, last)
-        before = places.long()
-        weights = (places - before).float().view(-1, *[1] * (3 - axis))
-        neighbours = (pixels.index_select(axis, at).float() for at in (before, (before + 1).clamp(max=last)))
-        pixels = torch.lerp(next(neighbours), next(neighbours), weights)
-    return pixels.permute(0, 3, 1, 2)
+    """Resizes bilinearly without antialiasing, with one scale for both axes even though the size is rounded."""
+    grid = ((torch.arange(length, dtype=torch.float64, device=pixels.device) + 0.5) / scale for length in size)
+    return sample_bilinear(pixels.permute(0, 2, 3, 1), *grid).permute(0, 3, 1, 2)
