@@ -1,4 +1,4 @@
-"""Between boxes and feature maps. Coordinates are fractions of the frame's width and height."""
+"""The geometry of boxes on feature maps. Coordinates are fractions of the frame's width and height."""
 
 import math
 from typing import cast
@@ -13,20 +13,20 @@ _SAMPLES = 14  # along each side of a box: as many as the finest map has cells
 
 
 def cell_centres(side: int, device: torch.device) -> Tensor:
-    """(x, y) of a square map's cells, row by row: side² x 2."""
+    """Returns the (x, y) centres of a square map's cells, row by row: side² x 2."""
     steps = (torch.arange(side, device=device) + 0.5) / side
     return torch.stack(torch.meshgrid(steps, steps, indexing="xy"), -1).flatten(0, 1)
 
 
 def sine_positions(points_xy: Tensor, width: int) -> Tensor:
-    """DETR's fixed encoding, ... x 2 to ... x width, with wavelengths from a tenth of the frame up."""
+    """Returns DETR's fixed encoding of ... x 2 points as ... x width, with wavelengths from a tenth of the frame up."""
     frequencies = 20 * math.pi * 100 ** -torch.linspace(0, 1, width // 4, device=points_xy.device)
     angles = (points_xy[..., None] * frequencies).flatten(-2)
     return torch.cat((angles.sin(), angles.cos()), -1)
 
 
 def footprints(boxes_xyxy: Tensor, side: int) -> Tensor:
-    """Each box's bilinear weights over a square map's cells, which sum to 1: ... x 4 to ... x side².
+    """Returns each box's bilinear weights over a square map's cells, ... x side², which sum to 1.
 
     Multiplied with a map they are RoIAlign into one bin. Transposed, they spread a box's token over the map.
     """

@@ -12,6 +12,7 @@ from naopipe.model.settings import NaogatSettings
 
 
 def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+    """Returns two linear layers with a ReLU between them."""
     return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
 
 
@@ -31,13 +32,15 @@ class Projection(nn.Sequential):
 
 
 class Attention(nn.Module):
+    """Multi-head attention, with separate inputs for the keys and the values."""
+
     def __init__(self, settings: NaogatSettings) -> None:
         super().__init__()
         self.heads = settings.heads
         self.query, self.key, self.value, self.output = (nn.Linear(settings.width, settings.width) for _ in range(4))
 
     def forward(self, queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor | None) -> Tensor:
-        """`visible` broadcasts to B x queries x keys."""
+        """Attends from B x Q x width to B x K x width. The boolean mask `visible` broadcasts to B x Q x K."""
         projected = (self.query(queries), self.key(keys), self.value(values))
         query, key, value = (each.unflatten(-1, (self.heads, -1)).transpose(1, 2) for each in projected)
         mixed = functional.scaled_dot_product_attention(
@@ -48,7 +51,7 @@ class Attention(nn.Module):
 
 
 class Memory(NamedTuple):
-    """What a decoder attends to."""
+    """The tokens that a decoder attends to, their position encodings, and the mask of those that it may see."""
 
     tokens: Tensor
     positions: Tensor
@@ -56,7 +59,7 @@ class Memory(NamedTuple):
 
 
 class Transformer(nn.Module):
-    """Self-attention, attention to a memory if it is a decoder, and a feed-forward network, in each layer."""
+    """An encoder or a decoder. Each layer has self-attention, a decoder's cross-attention, and a feed-forward part."""
 
     def __init__(self, settings: NaogatSettings, layers: int, *, decoder: bool = False) -> None:
         super().__init__()
@@ -66,6 +69,14 @@ class Transformer(nn.Module):
     def forward(
         self, tokens: Tensor, positions: Tensor, visible: Tensor | None = None, memory: Memory | None = None
     ) -> Tensor:
+        """Returns the transformed tokens.
+
+        Args:
+            tokens: B x L x width.
+            positions: Their position encodings.
+            visible: A boolean mask for the self-attention, which broadcasts to B x L x L.
+            memory: What a decoder attends to.
+        """
         for layer in self.layers:
             tokens = layer(tokens, positions, visible, memory)
         normed: Tensor = self.norm(tokens)

@@ -1,4 +1,4 @@
-"""Section 3.6: Hungarian matching of queries to objects, and every term of Eq. 7."""
+"""NAOGAT's loss (section 3.6 of the paper): Hungarian matching of queries to objects, and every term of Eq. 7."""
 
 import torch
 from scipy.optimize import linear_sum_assignment
@@ -13,7 +13,12 @@ from naopipe.pipeline.loaders.clips import Clip
 
 
 def hungarian(costs: Tensor, present: Tensor) -> Tensor:
-    """The cheapest one-to-one pairing of N queries with the present ones of M objects: B x N x M booleans."""
+    """Returns the cheapest one-to-one pairing of N queries with M objects, as B x N x M booleans.
+
+    Args:
+        costs: B x N x M.
+        present: B x M, which is False for padding.
+    """
     pairs = torch.zeros(costs.shape, dtype=torch.bool)
     for sample, (cost, columns) in enumerate(zip(costs.cpu(), present.cpu(), strict=True)):
         queries, objects = linear_sum_assignment(cost[:, columns].numpy())
@@ -22,7 +27,7 @@ def hungarian(costs: Tensor, present: Tensor) -> Tensor:
 
 
 def match(costs: Tensor, present: Tensor) -> Tensor:
-    """As `hungarian`. One object simply takes its cheapest query, with no wait for the device."""
+    """Returns what `hungarian` does. A single object takes its cheapest query, with no wait for the device."""
     if costs.shape[2] > 1:
         return hungarian(costs, present)
     queries = torch.arange(costs.shape[1], device=costs.device)[:, None]
@@ -30,7 +35,14 @@ def match(costs: Tensor, present: Tensor) -> Tensor:
 
 
 def naogat_losses(prediction: Prediction, clip: Clip, targets: Targets, settings: NaogatSettings) -> dict[str, Tensor]:
-    """The weighted terms, whose sum is the loss."""
+    """Returns the weighted terms by name. Their sum is the loss.
+
+    Args:
+        prediction: The network's output for a batch.
+        clip: The batch's input, for its frame sizes and its padding.
+        targets: The true objects and classes.
+        settings: The terms' weights.
+    """
     present = targets.nouns >= 0
     wanted = (targets.boxes_xyxy / frame_extent(clip)[:, None]).clamp(0, 1)[:, None]
     predicted = prediction.boxes_xyxy[:, :, None]
@@ -70,7 +82,7 @@ def naogat_losses(prediction: Prediction, clip: Clip, targets: Targets, settings
 
 
 def _log_likelihoods(log_probabilities: Tensor, classes: Tensor) -> Tensor:
-    """Of B x M classes under each of B x N queries: B x N x M."""
+    """Returns the log-probability of each of B x M classes under each of B x N queries: B x N x M."""
     return log_probabilities.gather(2, classes.clamp(min=0)[:, None].expand(-1, log_probabilities.shape[1], -1))
 
 
@@ -79,5 +91,5 @@ def _cross_entropy(logits: Tensor, classes: Tensor) -> Tensor:
 
 
 def _mean(values: Tensor, chosen: Tensor) -> Tensor:
-    """0 if nothing is chosen."""
+    """Returns the mean of the chosen values, or 0 if none is chosen."""
     return (values * chosen).sum() / chosen.sum().clamp(min=1)

@@ -17,11 +17,17 @@ from naopipe.pipeline.weights.checkpoints import require_shapes
 _WINDOW = (8, 7, 7)
 _PATCH_SIDE = 4
 _LAST_MERGE = 5
-_APART = -100.0  # the logit between tokens that only the cyclic shift brings together
+_MASKED_LOGIT = -100.0  # the logit between tokens that only the cyclic shift brings together
 
 
 def build_stages(path: Path, temporal_stride: int, *, whole: bool = False) -> Any:
-    """torchvision's model with its weights, without its head, and unless `whole` cut after the third patch merging."""
+    """Returns torchvision's Video Swin-T with its weights, and without its head.
+
+    Args:
+        path: A checkpoint, or the folder of timm's Swin-T.
+        temporal_stride: The frames in a patch.
+        whole: If False, the model ends after the third patch merging.
+    """
     patch, depths = [temporal_stride, _PATCH_SIDE, _PATCH_SIDE], [2, 2, 6, 2 if whole else 0]
     model = SwinTransformer3d(patch, 96, depths, [3, 6, 12, 24], [*_WINDOW])
     del model.head
@@ -34,6 +40,8 @@ def build_stages(path: Path, temporal_stride: int, *, whole: bool = False) -> An
 
 
 class VideoSwin(nn.Module):
+    """Video Swin-T for clips of a fixed number of frames. The arguments are those of `BackboneSource.load`."""
+
     mean: Tensor
     inverse_std: Tensor
 
@@ -54,7 +62,7 @@ class VideoSwin(nn.Module):
         self.register_buffer("inverse_std", 1 / 255 / torch.tensor(IMAGENET_STD, device=hardware.device))
 
     def forward(self, clips: Tensor) -> tuple[Tensor, Tensor]:
-        """B x F x 224 x 224 x 3 in 0..255 to maps, B x T x 7 x 7 x 768, and the last step's B x 14 x 14 x 384."""
+        """Encodes B x F x 224 x 224 x 3 in 0..255 as B x T x 7 x 7 x 768, and the last step's B x 14 x 14 x 384."""
         kernel = self.embed.proj.weight
         pixels = (clips - self.mean) * self.inverse_std
         # The patches do not overlap, so their convolution is a matrix product, which is several times faster.
@@ -71,7 +79,7 @@ class VideoSwin(nn.Module):
 
 
 class _WindowAttention(nn.Module):
-    """For one grid size, the shift and the windows are a fixed order of the tokens, and the mask a fixed bias."""
+    """Shifted-window attention for one grid size, where the windows are a fixed token order and the mask a bias."""
 
     order: Tensor
     inverse: Tensor
@@ -94,7 +102,7 @@ class _WindowAttention(nn.Module):
         bias = original.get_relative_position_bias(window)  # 1 x heads x tokens x tokens
         if any(shifts):
             wrapped = ((places < torch.tensor(shifts)) * torch.tensor([4, 2, 1])).sum(-1)
-            bias = bias + _APART * (wrapped[:, None, :, None] != wrapped[:, None, None])
+            bias = bias + _MASKED_LOGIT * (wrapped[:, None, :, None] != wrapped[:, None, None])
         self.register_buffer("order", order)
         self.register_buffer("inverse", order.argsort())
         self.register_buffer("bias", bias)
@@ -112,6 +120,6 @@ class _WindowAttention(nn.Module):
 
 
 def _reorder(tokens: Tensor, order: Tensor) -> Tensor:
-    """B x L x C, each clip's tokens in the given order. Selecting along the first axis has the faster kernel."""
+    """Puts each clip's tokens, B x L x C, in the given order. Selecting along the first axis has the faster kernel."""
     starts = torch.arange(len(tokens), device=tokens.device)[:, None] * len(order)
     return tokens.flatten(0, 1).index_select(0, (starts + order).flatten()).view_as(tokens)

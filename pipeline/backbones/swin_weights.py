@@ -13,7 +13,13 @@ _FOURTH_STAGE = r"(backbone\.)?(norm|features\.6|layers\.3\.blocks)\..*"
 
 
 def read_swin_tensors(path: Path, temporal_stride: int, *, whole: bool = False) -> dict[str, Tensor]:
-    """From torchvision's or the authors' Kinetics file, or from an image model, which is inflated."""
+    """Returns a Swin-T checkpoint's tensors under torchvision's names. An image model's are inflated over time.
+
+    Args:
+        path: torchvision's or the authors' Kinetics file, or an image model's file or folder.
+        temporal_stride: The frames in a patch.
+        whole: If False, the fourth stage is left out.
+    """
     tensors = load_tensors(path / "model.safetensors" if path.is_dir() else path)
     # timm merges patches at the start of the next stage, and the authors at the end of each.
     merge_shift = 0 if any("layers.0.downsample" in name for name in tensors) else 1

@@ -1,4 +1,4 @@
-"""The interface that every detector fills.
+"""The interface that every detector implements.
 
 Results are padded to a fixed count per frame, so that a batch needs no loop.
 """
@@ -66,7 +66,14 @@ class Detections:
 
     @classmethod
     def best_of(cls, boxes_xyxy: Tensor, scores: Tensor, classes: Tensor, count: int = MAX_DETECTIONS) -> Self:
-        """Exactly `count` per frame, out of any number in any order. A score of 0 rules one out."""
+        """Returns each frame's best `count` boxes, sorted and padded.
+
+        Args:
+            boxes_xyxy: N x K x 4, for any K and in any order.
+            scores: N x K. A box with a score of 0 becomes padding.
+            classes: N x K.
+            count: The boxes per frame in the result.
+        """
         room = max(0, count - scores.shape[1])
         scores, order = functional.pad(scores, (0, room)).sort(dim=1, descending=True, stable=True)
         scores, order = scores[:, :count], order[:, :count]
@@ -76,23 +83,25 @@ class Detections:
 
     @classmethod
     def from_rows(cls, frames: Sequence[Tensor]) -> Self:
-        """From a table for each frame, whose columns are x1, y1, x2, y2, score and class."""
+        """Makes a batch from a table for each frame, whose columns are x1, y1, x2, y2, score and class."""
         rows = torch.nn.utils.rnn.pad_sequence([table.float() for table in frames], batch_first=True)
         return cls.best_of(rows[..., :4], rows[..., 4], rows[..., 5].long(), max(rows.shape[1], MAX_DETECTIONS))
 
     def top(self, count: int) -> "Detections":
+        """Returns each frame's best `count` boxes, without the hands."""
         return Detections.best_of(self.boxes_xyxy, self.scores, self.classes, count)
 
     def as_columns(self) -> dict[str, Tensor]:
-        """Under the names of the store's arrays."""
+        """Returns the tensors under the names of the store's arrays."""
         return {"boxes_xyxy": self.boxes_xyxy, "scores": self.scores, "classes": self.classes.int()}
 
     def with_hands(self, hands: Hands) -> Self:
+        """Returns a copy that has these hands."""
         return dataclasses.replace(self, hands=hands)
 
 
 def take(values: Tensor, positions: Tensor) -> Tensor:
-    """From N x K x ... values, those at N x M positions: N x M x ..."""
+    """Selects from N x K x ... values those at N x M positions, and returns N x M x ..."""
     return values[torch.arange(len(values), device=values.device)[:, None], positions]
 
 
@@ -109,6 +118,8 @@ class VideoFacts(NamedTuple):
 
 
 class Detector(ABC):
+    """A loaded detector, or an open file of detections."""
+
     class_count: int
     class_names: Sequence[str] | None = None
     """None where the weights do not say."""
@@ -119,18 +130,18 @@ class Detector(ABC):
 
     @abstractmethod
     def detect(self, frames: Frames) -> Detections:
-        """Takes whole frames on the detector's device. The results may be on any device."""
+        """Finds the objects in whole frames, which are on the detector's device. The results may be on any device."""
 
     def for_video(self, video: VideoFacts) -> "Detector":
-        """The detector for one video's frames. Raises `VideoError` if there is none."""
+        """Returns the detector for one video's frames, or raises `VideoError` if there is none."""
         return self
 
     def has_seen(self, frame_seconds: NDArray[np.float64]) -> bool:
-        """False if the detections come from a file that leaves out some of these frames."""
+        """Returns False if the detections come from a file that leaves out some of the frames at these times."""
         return True
 
     def detect_within(self, frames: Frames, boxes_xyxy: Tensor) -> Detections:
-        """What the detector sees in one box of each frame. Only scores and classes have a meaning.
+        """Runs the detector on a crop of each frame, given as N x 4 boxes. Only scores and classes are meaningful.
 
         Each crop is fitted into a grey square, so that crops of any shape make one batch.
         """

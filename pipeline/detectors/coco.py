@@ -12,5 +12,5 @@ _NAMES = (
 
 
 def coco_names() -> list[str]:
-    """The 80 classes in detectron2's order."""
+    """Returns COCO's 80 class names, in detectron2's order."""
     return _NAMES.split(", ")

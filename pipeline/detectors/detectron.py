@@ -12,13 +12,15 @@ from naopipe.annotations.digests import value_digest
 from naopipe.annotations.errors import InputError
 from naopipe.pipeline.detectors.base import Detections, Detector
 from naopipe.pipeline.detectors.coco import coco_names
-from naopipe.pipeline.detectors.rcnn import names
+from naopipe.pipeline.detectors.rcnn import tensor_names
 from naopipe.pipeline.runtime.hardware import Hardware
 from naopipe.pipeline.video.frames import Frames
 from naopipe.pipeline.weights.checkpoints import load_tensors, require_shapes
 
 
 class Detectron2Detector(Detector):
+    """The model of a detectron2 config, with these weights. `short_side` replaces the config's test size."""
+
     def __init__(self, config_path: Path, weights: Path, hardware: Hardware, short_side: int | None = None) -> None:
         config = _read_config(config_path)
         from detectron2.config import instantiate
@@ -38,8 +40,14 @@ class Detectron2Detector(Detector):
 
         # detectron2's own loader unpickles anything, and only warns about tensors that do not fit.
         tensors = load_tensors(weights)
-        tensors = names.from_detectron1(tensors) if names.is_detectron1(tensors) else names.from_detectron2(tensors)
-        require_shapes(weights, tensors, names.from_detectron2(model.state_dict()), f"the model of {config_path}")
+        tensors = (
+            tensor_names.from_detectron1(tensors)
+            if tensor_names.is_detectron1(tensors)
+            else tensor_names.from_detectron2(tensors)
+        )
+        require_shapes(
+            weights, tensors, tensor_names.from_detectron2(model.state_dict()), f"the model of {config_path}"
+        )
         model.load_state_dict(tensors, strict=False)
         self._model = model.to(hardware.device).eval()
         # detectron2 is written for float16. In bfloat16 its boxes move too far.
@@ -65,7 +73,7 @@ class Detectron2Detector(Detector):
 
 
 def config_digest(path: Path) -> str:
-    """Of the settings after detectron2 has resolved every file that this one builds on."""
+    """Returns the digest of a config's settings, after detectron2 has resolved every file that it builds on."""
     config = _read_config(path)
     if path.suffix != ".py":
         return value_digest(config.dump())

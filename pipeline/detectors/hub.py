@@ -58,7 +58,7 @@ class ClosedSetDetector(Detector):
 
 
 class Patches(NamedTuple):
-    """What OWL sees in each of P patches of N frames."""
+    """OWL's features, N x P x D, and its box, N x P x 4, for each of P patches of N frames."""
 
     features: Tensor
     boxes_xyxy: Tensor
@@ -85,6 +85,7 @@ class OpenVocabularyDetector(Detector):
         return self.choose(patches.boxes_xyxy, self.score_nouns(patches))
 
     def choose(self, boxes_xyxy: Tensor, scores: Tensor) -> Detections:
+        """Returns the best objects and hands, from the patches' boxes and the scores of `score_nouns`."""
         objects = _best_pairs(boxes_xyxy, scores[..., :-1], _CANDIDATES, _NMS_IOU)
         hands = _best_pairs(boxes_xyxy, scores[..., -1:], _HAND_CANDIDATES, _HAND_NMS_IOU).top(2)
         held = match_by_overlap(hands, objects)
@@ -92,6 +93,7 @@ class OpenVocabularyDetector(Detector):
 
     @torch.inference_mode()
     def find_patches(self, frames: Frames) -> Patches:
+        """Runs the image encoder and the box head, neither of which depends on the nouns."""
         inputs = self._processor(frames.pixels, return_tensors="pt", input_data_format="channels_first")
         with self._hardware.autocast():
             feature_map = self._model.image_embedder(inputs["pixel_values"])[0].float()
@@ -101,11 +103,11 @@ class OpenVocabularyDetector(Detector):
         return Patches(patches, boxes.clip(boxes.scale(relative, *extent), *frames.size))
 
     def score_nouns(self, patches: Patches) -> Tensor:
-        """N x P x (C + 1): for each noun, and then the hand."""
+        """Returns each patch's score for each of the C nouns and then for a hand: N x P x (C + 1)."""
         return self._score(patches, self._queries[None])
 
     def score_phrases(self, patches: Patches, phrases: Sequence[str]) -> Tensor:
-        """N x P: for one phrase on each frame."""
+        """Returns each patch's score, N x P, for its own frame's phrase. `phrases` has one for each frame."""
         return self._score(patches, self._embed(phrases)[:, None])[..., 0]
 
     @torch.inference_mode()
@@ -128,7 +130,7 @@ class OpenVocabularyDetector(Detector):
 
 
 def _best_pairs(boxes_xyxy: Tensor, scores: Tensor, candidates: int, nms_iou: float) -> Detections:
-    """The best pairs of box and class. A box can stand under several classes."""
+    """Returns the best pairs of box and class after NMS. A box can appear under several classes."""
     best, pairs = scores.flatten(1).topk(min(candidates, scores[0].numel()))
     classes, chosen = pairs % scores.shape[2], take(boxes_xyxy, pairs // scores.shape[2])
     return Detections.best_of(chosen, best * nms.survivors(chosen, best > 0, nms_iou, MAX_DETECTIONS, classes), classes)
@@ -146,6 +148,6 @@ def _load(auto_class: Any, folder: Path, hardware: Hardware) -> tuple[Any, Any]:
 
 
 def _keep_in_float32(head: nn.Module, hardware: Hardware) -> None:
-    """bfloat16 would round a box's corners to several pixels."""
+    """Takes a box head out of autocast, because bfloat16 would round a box's corners to several pixels."""
     forward = torch.autocast(hardware.device.type, enabled=False)(head.forward)
     head.forward = lambda features: forward(features.float())

@@ -19,7 +19,15 @@ from naopipe.pipeline.video.frames import Frames
 def detect_image(
     path: Path, spec: str, *, threshold: float | None = None, nouns: Sequence[str] = (), device: str = "auto"
 ) -> dict[str, list[dict[str, Any]]]:
-    """`objects` and `hands` above the threshold, best first. Open vocabulary looks for COCO's nouns by default."""
+    """Runs a detector on an image, and returns its `objects` and `hands`, best first.
+
+    Args:
+        path: A JPEG or PNG file.
+        spec: The detector, as `find_detector` takes it.
+        threshold: The score that a box must exceed. The default is the detector's usual one.
+        nouns: What an open-vocabulary detector looks for. The default is COCO's classes.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+    """
     hardware = Hardware.choose(device, "float32")
     frame = Frames(_read_image(path).to(hardware.device), torch.zeros(1, dtype=torch.float64))
     detector = find_detector(spec, nouns=nouns or coco_names()).load(hardware)
@@ -54,7 +62,7 @@ def _describe_hands(hands: Hands, threshold: float, object_count: int) -> list[d
 
 
 def _read_image(path: Path) -> torch.Tensor:
-    """uint8, 1 x 3 x H x W, upright."""
+    """Returns the upright image as uint8, 1 x 3 x H x W."""
     try:
         with Image.open(path) as image:
             pixels = np.array(ImageOps.exif_transpose(image).convert("RGB"))

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import Any
 
 from naopipe.annotations.errors import InputError
-from naopipe.annotations.registry import OWN_CODE, Registry, names_own_code
+from naopipe.annotations.registry import OWN_CODE, Member, Registry, names_own_code
 from naopipe.pipeline.detectors.own_source import OwnSource
 from naopipe.pipeline.detectors.precomputed_source import find_hand_object_files
 from naopipe.pipeline.detectors.source import BuiltInDetector, DetectorSource, Query
@@ -47,7 +48,7 @@ def find_detector(
         download: If False, weights that would have to be downloaded raise `NotDownloadedError`.
     """
     if _is_own_code(spec):
-        return OwnSource.find(DETECTORS.find(spec), nouns, download)
+        return OwnSource.find(_find_own_code(spec), nouns, download)
     member, query = _parse(spec)
     return member.find(replace(query, nouns=nouns, video_ids=video_ids, download=download))
 
@@ -57,7 +58,7 @@ def assign_roles(specs: Sequence[str]) -> dict[str, str]:
     roles: dict[str, str] = {}
     for spec in specs:
         if _is_own_code(spec):
-            only_hands = OwnSource.is_hand_detector(DETECTORS.find(spec))
+            only_hands = OwnSource.is_hand_detector(_find_own_code(spec))
         else:
             member, query = _parse(spec)
             only_hands = member.is_hand_detector(query)
@@ -85,12 +86,22 @@ def _is_own_code(spec: str) -> bool:
     return spec.partition(":")[0] not in DETECTORS.members and names_own_code(spec)
 
 
+def _find_own_code(spec: str) -> Member[Any]:
+    try:
+        return DETECTORS.find(spec)
+    except InputError as error:  # a misspelt kind looks like a module's name
+        raise InputError(f"{spec!r} names no detector. {error} The built-in ones are {_usage()}.") from None
+
+
+def _usage() -> str:
+    return ", ".join(f"{kind}:{DETECTORS.find(kind).load().argument_name}" for kind in DETECTORS.members)
+
+
 def _parse(spec: str) -> tuple[type[BuiltInDetector], Query]:
-    members = {kind: DETECTORS.find(kind).load() for kind in DETECTORS.members}
     match = _SPEC.fullmatch(spec)
-    if not match or match[1] not in members or match[2].count(",") < members[match[1]].argument_name.count(","):
-        usage = ", ".join(f"{kind}:{member.argument_name}" for kind, member in members.items())
-        raise InputError(f"{spec!r} names no detector. Write {usage}, or name your own as {OWN_CODE}.")
+    member = DETECTORS.find(match[1]).load() if match and match[1] in DETECTORS.members else None
+    if not match or not member or match[2].count(",") < member.argument_name.count(","):
+        raise InputError(f"{spec!r} names no detector. Write {_usage()}, or name your own as {OWN_CODE}.")
     if match[3] and int(match[3]) not in _SHORT_SIDES:
         raise InputError(f"{spec!r} asks for a short side of {match[3]} pixels. Choose 32 to 4096.")
-    return members[match[1]], Query(match[1], match[2], int(match[3]) if match[3] else None)
+    return member, Query(match[1], match[2], int(match[3]) if match[3] else None)

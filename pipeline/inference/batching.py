@@ -19,14 +19,15 @@ from naopipe.pipeline.runtime.stopwatch import Stopwatch
 
 Output = dict[str, NDArray[Any]]
 """A model's results for one input."""
-_LINGER_SECONDS = 0.05
+_FILL_WAIT_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
 class Model:
-    """Inputs share a batch if their models are equal and their shapes are."""
+    """A function that runs on batches. Inputs share a batch if their models and their shapes are equal."""
 
     stage: str
+    """What timings and notes call it, such as "backbone"."""
     batch_size: int
     function: Callable[..., dict[str, Tensor]]
     """Takes `arguments`, the stacked pixels and their times, and gives tensors with a row for each input."""
@@ -34,27 +35,31 @@ class Model:
 
 
 @dataclass(frozen=True, eq=False)
-class Ticket:
+class BatchItem:
+    """One input that was submitted, and the future of its output."""
+
     model: Model
     pixels: list[Tensor]
-    """The input, until it has run."""
+    """Holds the input, and is emptied after the run to free its memory."""
     seconds: ArrayLike
-    """Or whatever other numbers the model needs with the pixels."""
+    """The input's time, or other numbers that the model needs with the pixels."""
     stopwatch: Stopwatch
     future: Future[Output] = field(default_factory=Future)
 
 
 class Batcher:
+    """Gathers inputs from any thread into batches, and runs those in a thread of its own."""
+
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, "models")
         self._lock = threading.Lock()
-        self._filling: dict[Hashable, list[Ticket]] = defaultdict(list)
+        self._open_batches: dict[Hashable, list[BatchItem]] = defaultdict(list)
         self._limits: dict[str, int] = {}  # of the stages that have run out of memory
         self._passes = 0
 
     @contextlib.contextmanager
-    def feeding(self) -> Iterator[None]:
-        """Around a video's pass, so that the others know that more inputs may come."""
+    def video_pass(self) -> Iterator[None]:
+        """Counts a video as under way during the block, so that a partial batch waits briefly for its inputs."""
         with self._lock:
             self._passes += 1
         try:
@@ -63,35 +68,44 @@ class Batcher:
             with self._lock:
                 self._passes -= 1
                 if not self._passes:  # only failed videos' inputs can be left
-                    self._filling.clear()
+                    self._open_batches.clear()
 
     def batch_size(self, model: Model) -> int:
+        """Returns the model's batch size, which is smaller once the model has run out of memory."""
         return min(model.batch_size, self._limits.get(model.stage, model.batch_size))
 
-    def submit(self, model: Model, pixels: Tensor, seconds: ArrayLike, stopwatch: Stopwatch) -> Ticket:
-        ticket, key = Ticket(model, [pixels], seconds, stopwatch), (model, pixels.shape)
-        with self._lock:
-            self._filling[key].append(ticket)
-            if len(self._filling[key]) >= self.batch_size(model):
-                self._thread.submit(self._run, self._filling.pop(key))
-        return ticket
+    def submit(self, model: Model, pixels: Tensor, seconds: ArrayLike, stopwatch: Stopwatch) -> BatchItem:
+        """Adds one input to its model's open batch, and starts the batch if that fills it.
 
-    def result(self, ticket: Ticket) -> Output:
-        """A batch that is not full runs once the other videos have had a moment to fill it."""
-        if not wait([ticket.future], _LINGER_SECONDS if self._passes > 1 else 0).done:
-            self._thread.submit(self._run_unfilled, ticket)
-        return ticket.future.result()
-
-    def _run_unfilled(self, ticket: Ticket) -> None:
-        """In the models' thread, so the batch goes on filling for as long as that has other work."""
+        Args:
+            model: What to run.
+            pixels: The input, without a batch axis.
+            seconds: Its time, or other numbers that the model gets with it.
+            stopwatch: Gets this input's share of the batch's time.
+        """
+        item, key = BatchItem(model, [pixels], seconds, stopwatch), (model, pixels.shape)
         with self._lock:
-            key = next((key for key, batch in self._filling.items() if ticket in batch), None)
-            batch = self._filling.pop(key, [])
+            self._open_batches[key].append(item)
+            if len(self._open_batches[key]) >= self.batch_size(model):
+                self._thread.submit(self._run, self._open_batches.pop(key))
+        return item
+
+    def result(self, item: BatchItem) -> Output:
+        """Waits for an item's output. A partial batch runs once other videos have had a moment to fill it."""
+        if not wait([item.future], _FILL_WAIT_SECONDS if self._passes > 1 else 0).done:
+            self._thread.submit(self._run_partial, item)
+        return item.future.result()
+
+    def _run_partial(self, item: BatchItem) -> None:
+        """Runs the open batch that holds `item`. The batch goes on filling until the models' thread gets here."""
+        with self._lock:
+            key = next((key for key, batch in self._open_batches.items() if item in batch), None)
+            batch = self._open_batches.pop(key, [])
         if batch:
             self._run(batch)
 
-    def _run(self, batch: list[Ticket]) -> None:
-        """A batch that fails is run again in halves. That frees memory, or leaves the bad input to fail alone."""
+    def _run(self, batch: list[BatchItem]) -> None:
+        """Runs a batch, and again in halves if it fails. That frees memory, or leaves a bad input to fail alone."""
         model = batch[0].model
         if len(batch) <= self.batch_size(model):
             try:
@@ -107,19 +121,19 @@ class Batcher:
 
 
 @torch.inference_mode()
-def _compute(batch: list[Ticket]) -> None:
+def _compute(batch: list[BatchItem]) -> None:
     model, start = batch[0].model, time.perf_counter()
-    pixels = torch.stack([ticket.pixels[0] for ticket in batch])
-    seconds = torch.from_numpy(np.array([ticket.seconds for ticket in batch], np.float64))
+    pixels = torch.stack([item.pixels[0] for item in batch])
+    seconds = torch.from_numpy(np.array([item.seconds for item in batch], np.float64))
     columns = {name: rows.cpu().numpy() for name, rows in model.function(*model.arguments, pixels, seconds).items()}
     outputs = [{name: rows[row] for name, rows in columns.items()} for row in range(len(batch))]
     share = (time.perf_counter() - start) / len(batch)
-    for ticket, output in zip(batch, outputs, strict=True):
-        ticket.pixels.clear()
-        ticket.stopwatch.add(model.stage, share)
-        ticket.future.set_result(output)
+    for item, output in zip(batch, outputs, strict=True):
+        item.pixels.clear()
+        item.stopwatch.add(model.stage, share)
+        item.future.set_result(output)
 
 
 def _is_out_of_memory(error: BaseException) -> bool:
-    """The CPU's allocator raises a plain RuntimeError."""
+    """Returns whether memory ran out. The CPU's allocator says so in a plain RuntimeError."""
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)

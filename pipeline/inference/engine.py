@@ -17,7 +17,7 @@ from torch import Tensor
 
 from naopipe.annotations.errors import InputError
 from naopipe.pipeline.config.settings import ComputeSettings
-from naopipe.pipeline.inference.batching import Batcher, Model, Output, Ticket
+from naopipe.pipeline.inference.batching import Batcher, BatchItem, Model, Output
 from naopipe.pipeline.runtime.hardware import Hardware
 from naopipe.pipeline.runtime.progress import console
 from naopipe.pipeline.runtime.stopwatch import Stopwatch
@@ -33,7 +33,7 @@ _ROWS_THAT_REPAY_COMPILING = {"cuda": 15_000, "cpu": 3_000}
 
 @dataclass(frozen=True)
 class Feed:
-    """What one model is given of a video, and what becomes of its results."""
+    """The frames of a video that one model gets, and where its results go."""
 
     model: Model
     inputs: NDArray[np.intp]
@@ -41,26 +41,26 @@ class Feed:
     places: NDArray[np.intp]
     """The inputs that each row is made of, rows x parts, in time order. Rows may share an input."""
     write: Callable[[list[Output]], None]
-    """Gets each row's parts in turn."""
+    """Is called for each row in turn, with the outputs of its parts."""
     shrink: Callable[[Tensor], Tensor] = lambda pixels: pixels
-    """Applied to each frame, H x W x 3, before it is held."""
+    """Resizes or crops each frame, H x W x 3, before it is buffered."""
     assemble: Callable[[int, list[Tensor]], Tensor] = lambda _, frames: torch.stack(frames)
-    """From an input's number and its frames."""
+    """Makes an input from its number and its frames."""
     notes: NDArray[np.float64] | None = None
     """A row of numbers for each input, which the model gets in place of its last frame's time."""
 
 
 def share_inputs(frame_indices: NDArray[np.intp]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """From rows x parts x frames to a feed's `inputs` and `places`, with no input twice."""
+    """Returns a feed's `inputs` and `places` for frame indices of rows x parts x frames, with no input twice."""
     inputs, places = np.unique(frame_indices.reshape(-1, frame_indices.shape[2]), axis=0, return_inverse=True)
     return inputs, places.reshape(frame_indices.shape[:2])
 
 
 class Engine:
-    """The hardware, the decoding and the batches that a job's passes share."""
+    """Runs models over videos. All videos of a job share its hardware, its decoders and its batches."""
 
     def __init__(self, settings: ComputeSettings, rows: int = 0) -> None:
-        """`rows` is the size of the job."""
+        """Chooses the hardware and the batch size. The job's number of `rows` decides whether compiling pays."""
         hardware = Hardware.choose(settings.device, settings.precision)
         is_long = rows >= _ROWS_THAT_REPAY_COMPILING[hardware.device.type]
         self.hardware = hardware.compiling(is_long if settings.compile == "auto" else settings.compile)
@@ -80,6 +80,7 @@ class Engine:
         self._batcher = Batcher()
 
     def describe(self, index: VideoIndex) -> dict[str, Any]:
+        """Returns the decoder, device, precision and batch size for this video, as its entries record them."""
         return {
             "decoder": "+".join(dict.fromkeys(self.decoding.choose_lanes(index))),
             "device": self.hardware.device.type,
@@ -89,14 +90,18 @@ class Engine:
 
     def frame_feed(
         self,
-        look: Callable[..., dict[str, Tensor]],
+        function: Callable[..., dict[str, Tensor]],
         models: tuple[Hashable, ...],
         frame_indices: NDArray[np.intp],
         write: Callable[[Output], None],
     ) -> Feed:
-        """Looks at each whole frame once, as `look(*models, frames)`, however many rows share the frame.
+        """Returns a feed that runs a function on whole frames, once on each, however many rows share it.
 
-        `frame_indices` has a frame for each row, or rows x steps of them. `write` gets arrays of one such row.
+        Args:
+            function: Is called as `function(*models, frames)`, and returns tensors with a row for each frame.
+            models: Its first arguments. Videos share batches if these are equal.
+            frame_indices: A frame for each row, or rows x steps of them.
+            write: Gets the arrays of one row at a time.
         """
 
         def write_row(parts: list[Output]) -> None:
@@ -108,44 +113,52 @@ class Engine:
                 }
             )
 
-        model = Model("detector", self.batch_size, _look_at_frames, (look, *models))
+        model = Model("detector", self.batch_size, _call_on_frames, (function, *models))
         inputs, places = share_inputs(frame_indices.reshape(len(frame_indices), -1, 1))
         return Feed(model, inputs, places, write_row, assemble=lambda _, frames: frames[0])
 
     @torch.inference_mode()
     def feed(self, index: VideoIndex, feeds: Sequence[Feed], stopwatch: Stopwatch) -> None:
-        feeders = [_Feeder(feed, index, self._batcher, stopwatch) for feed in feeds]
+        """Decodes the frames that the feeds want, and returns once all their rows are written.
+
+        Args:
+            index: The video.
+            feeds: What to run on it.
+            stopwatch: Gets the time of each stage.
+        """
+        buffers = [_FeedBuffer(feed, index, self._batcher, stopwatch) for feed in feeds]
         wanted = np.unique(np.concatenate([feed.inputs.ravel() for feed in feeds]))
         with (
-            self._batcher.feeding(),
+            self._batcher.video_pass(),
             contextlib.closing(self.decoding.frames(index, wanted, None, stopwatch)) as frames,
         ):
             for frame_index, pixels in zip(wanted.tolist(), frames, strict=True):
                 if self.stopping.is_set():
                     raise KeyboardInterrupt
-                for feeder in feeders:
-                    feeder.add(frame_index, pixels)
-            for feeder in feeders:
-                feeder.collect(leaving=0)
+                for buffer in buffers:
+                    buffer.add(frame_index, pixels)
+            for buffer in buffers:
+                buffer.collect(max_pending=0)
 
 
-def _look_at_frames(look: Callable[..., dict[str, Tensor]], *arguments: Any) -> dict[str, Tensor]:
+def _call_on_frames(function: Callable[..., dict[str, Tensor]], *arguments: Any) -> dict[str, Tensor]:
     *models, pixels, seconds = arguments
-    return look(*models, Frames(pixels.permute(0, 3, 1, 2), seconds))
+    return function(*models, Frames(pixels.permute(0, 3, 1, 2), seconds))
 
 
-class _Feeder:
-    """Holds frames until their inputs are complete, and results until their rows are, and neither any longer."""
+class _FeedBuffer:
+    """Buffers a feed's frames until their inputs are complete, and its outputs until their rows are."""
 
     def __init__(self, feed: Feed, index: VideoIndex, batcher: Batcher, stopwatch: Stopwatch) -> None:
         self._feed, self._seconds, self._batcher, self._stopwatch = feed, index.frame_seconds, batcher, stopwatch
         self._wanted = np.isin(np.arange(len(index.frame_seconds)), feed.inputs)
         self._frames: dict[int, Tensor] = {}
-        self._tickets: deque[Ticket] = deque()
+        self._items: deque[BatchItem] = deque()
         self._outputs: dict[int, Output] = {}
         self._submitted = self._collected = self._written = 0
 
     def add(self, frame_index: int, pixels: Tensor) -> None:
+        """Takes the next decoded frame, and submits every input that it completes."""
         if not self._wanted[frame_index]:
             return
         feed = self._feed
@@ -156,15 +169,15 @@ class _Feeder:
             with self._stopwatch.timing("resizing"):
                 whole = feed.assemble(self._submitted, [self._frames[each] for each in indices.tolist()])
             note = self._seconds[frame_index] if feed.notes is None else feed.notes[self._submitted]
-            self._tickets.append(self._batcher.submit(feed.model, whole, note, self._stopwatch))
+            self._items.append(self._batcher.submit(feed.model, whole, note, self._stopwatch))
             self._submitted += 1
-            self.collect(leaving=_BATCHES_AHEAD * self._batcher.batch_size(feed.model))
+            self.collect(max_pending=_BATCHES_AHEAD * self._batcher.batch_size(feed.model))
 
-    def collect(self, leaving: int) -> None:
-        """Write the rows that are ready, waiting for the model until at most `leaving` inputs are with it."""
+    def collect(self, max_pending: int) -> None:
+        """Writes the rows that are ready, and waits until the model has at most `max_pending` inputs left."""
         places = self._feed.places
-        while self._tickets and (len(self._tickets) > leaving or self._tickets[0].future.done()):
-            self._outputs[self._collected] = self._batcher.result(self._tickets.popleft())
+        while self._items and (len(self._items) > max_pending or self._items[0].future.done()):
+            self._outputs[self._collected] = self._batcher.result(self._items.popleft())
             self._collected += 1
             while self._written < len(places) and (parts := places[self._written])[-1] < self._collected:
                 _drop_before(self._outputs, parts[0])

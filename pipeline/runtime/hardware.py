@@ -12,6 +12,8 @@ from naopipe.pipeline.runtime.compiling import Compiled, Network
 
 @dataclass(frozen=True)
 class Hardware:
+    """A device, a precision, and whether networks are compiled."""
+
     device: torch.device
     dtype: torch.dtype = torch.float32
     """What convolutions and matrix products run in. Boxes and scores stay float32."""
@@ -19,7 +21,13 @@ class Hardware:
 
     @classmethod
     def choose(cls, device: str = "auto", precision: str = "auto", *, training: bool = False) -> Self:
-        """`auto` takes a GPU if there is one, and half precision where the hardware has units for it."""
+        """Returns the hardware that the settings ask for, or raises an `InputError` if this machine lacks it.
+
+        Args:
+            device: `cpu`, `cuda`, `cuda:N`, or `auto` for a GPU if there is one.
+            precision: A dtype's name, or `auto` for half precision where the hardware has units for it.
+            training: True if gradients are needed, which rules out float16.
+        """
         chosen = _find_device(device)
         if precision == "float32":
             torch.backends.cudnn.allow_tf32 = False  # which is on by default, and keeps 10 bits
@@ -36,17 +44,20 @@ class Hardware:
         return cls(chosen, torch.bfloat16 if has_bfloat16 else torch.float32)
 
     def compiling(self, compiles: bool) -> Self:
+        """Returns a copy with compiling switched on or off."""
         return replace(self, compiles=compiles)
 
     def accelerate(self, name: str, network: Network) -> Network:
-        """For the part of a model that maps one batch to tensors of fixed shapes."""
+        """Returns `network`, compiled if that is switched on. Its output shapes must be fixed. Notes call it `name`."""
         return Compiled(name, network) if self.compiles else network
 
     @property
     def precision(self) -> str:
+        """The dtype's name, such as "float16"."""
         return str(self.dtype).removeprefix("torch.")
 
     def autocast(self) -> contextlib.AbstractContextManager[object]:
+        """Returns a context in which float32 modules run in this precision."""
         if self.dtype == torch.float32:
             return contextlib.nullcontext()
         return torch.autocast(self.device.type, self.dtype)
@@ -64,7 +75,7 @@ def _find_device(name: str) -> torch.device:
 
 
 def require_finite(values: torch.Tensor) -> None:
-    """An overflow must not pass for a frame without objects, or reach the store."""
+    """Raises an `InputError` for NaN or infinity, which must not pass for an empty frame or reach the store."""
     if not values.sum(dtype=torch.float32).isfinite():
         raise InputError(
             f"A model gave values that are not finite in {values.dtype}. "

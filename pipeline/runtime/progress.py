@@ -7,7 +7,7 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_
 
 
 def progress_bar(*columns: ProgressColumn) -> Progress:
-    """Drawn on a terminal only, and gone when its work ends."""
+    """Returns a progress bar with these further columns. It is drawn only on a terminal, and vanishes at its end."""
     return Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),

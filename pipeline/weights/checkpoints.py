@@ -38,17 +38,17 @@ class PlainUnpickler(pickle.Unpickler):
 
 
 def load_pickle(path: Path, offset: int = 0) -> Any:
-    """The pickle that starts `offset` bytes into a file. Python 2's pickles open too."""
+    """Returns the pickle that starts `offset` bytes into a file. It may hold only arrays and plain values."""
     try:
         with path.open("rb") as file:
             file.seek(offset)
             return PlainUnpickler(file, encoding="latin1").load()
     except Exception as error:  # a damaged pickle can raise anything
-        raise _refusal(path, error) from None
+        raise _unreadable_error(path, error) from None
 
 
 def load_tensors(path: Path) -> dict[str, Tensor]:
-    """The named tensors of a safetensors file, a torch checkpoint or a pickle of NumPy arrays."""
+    """Returns the named tensors of a safetensors file, a torch checkpoint or a pickle of NumPy arrays."""
     content = _load(path)
     if isinstance(content, Mapping):
         content = next((content[key] for key in _WRAPPER_KEYS if isinstance(content.get(key), Mapping)), content)
@@ -63,7 +63,13 @@ def load_tensors(path: Path) -> dict[str, Tensor]:
 
 
 def rename(tensors: Mapping[str, Tensor], rules: Sequence[tuple[str, str]], *, ignore: str) -> dict[str, Tensor]:
-    """Apply (pattern, replacement) rules in turn to each name, leaving out the names that match `ignore`."""
+    """Returns the tensors under new names.
+
+    Args:
+        tensors: The tensors by name.
+        rules: Pairs of pattern and replacement, which `re.sub` applies to each name in turn.
+        ignore: A pattern for the original names to leave out.
+    """
     renamed = {}
     for name, tensor in tensors.items():
         if not re.fullmatch(ignore, name):
@@ -74,7 +80,14 @@ def rename(tensors: Mapping[str, Tensor], rules: Sequence[tuple[str, str]], *, i
 
 
 def require_shapes(path: Path, tensors: Mapping[str, Tensor], expected: Mapping[str, Tensor], model: str) -> None:
-    """Refuse weights that would not load completely: a tensor missing, left over or of another shape."""
+    """Raises an `InputError` if a tensor is missing, left over or of another shape.
+
+    Args:
+        path: The checkpoint, for the message.
+        tensors: What it holds.
+        expected: Tensors with the names and shapes that the model needs.
+        model: What the message calls the model, such as "a Swin-T".
+    """
     problems = {
         "missing": sorted(expected.keys() - tensors.keys()),
         "left over": sorted(tensors.keys() - expected.keys()),
@@ -98,11 +111,11 @@ def _load(path: Path) -> Any:
         if head.startswith(b"PK") or _LEGACY_TORCH_MAGIC in head:
             return torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except Exception as error:  # as in load_pickle
-        raise _refusal(path, error) from None
+        raise _unreadable_error(path, error) from None
     return load_pickle(path)
 
 
-def _refusal(path: Path, error: Exception) -> InputError:
+def _unreadable_error(path: Path, error: Exception) -> InputError:
     # torch's own text advises switching the check off, so only the name that it found is passed on.
     _, unsupported, rest = str(error).partition("GLOBAL ")
     cause = f"it names {rest.split()[0]}, which is outside the allow-list" if unsupported else str(error)

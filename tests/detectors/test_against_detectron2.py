@@ -8,7 +8,7 @@ from naopipe.pipeline import read_frames
 from naopipe.pipeline.demo.data import pan
 from naopipe.pipeline.detectors import boxes
 from naopipe.pipeline.detectors.base import Detections
-from naopipe.pipeline.detectors.rcnn import names
+from naopipe.pipeline.detectors.rcnn import tensor_names
 from naopipe.pipeline.detectors.specs import find_detector
 from naopipe.pipeline.runtime.hardware import Hardware
 from naopipe.pipeline.video.frames import Frames
@@ -66,7 +66,7 @@ def test_detectron1s_blobs_are_renamed_as_detectron2_renames_them(tmp_path):
 
     (tmp_path / "a.pkl").write_bytes(pickle.dumps(as_detectron1(faster_rcnn_tensors(101, 352)), protocol=2))
     blobs = {name: blob for name, blob in load_tensors(tmp_path / "a.pkl").items() if "momentum" not in name}
-    ours, (theirs, _) = names.from_detectron1(blobs), convert_c2_detectron_names(blobs)
+    ours, (theirs, _) = tensor_names.from_detectron1(blobs), convert_c2_detectron_names(blobs)
     for suffix, tensor in theirs.items():
         (name,) = [name for name in ours if f".{name}".endswith(f".{suffix}")]
         assert torch.equal(ours[name], tensor), name

@@ -8,7 +8,7 @@ import torch
 from naopipe.annotations.errors import InputError
 from naopipe.pipeline.demo.data import pan
 from naopipe.pipeline.detectors import boxes
-from naopipe.pipeline.detectors.rcnn import names
+from naopipe.pipeline.detectors.rcnn import tensor_names
 from naopipe.pipeline.detectors.specs import find_detector
 from naopipe.pipeline.runtime.hardware import Hardware
 from naopipe.pipeline.video.frames import Frames
@@ -66,7 +66,7 @@ def test_half_precision_finds_most_of_the_best_boxes_again(faster_rcnn_path, fou
 def test_depth_and_classes_of_a_detectron1_pickle_come_from_its_tensors(tmp_path):
     original = faster_rcnn_tensors(101, classes=352)
     path = dump(tmp_path / "ek55.pkl", as_detectron1(original))
-    renamed = names.from_detectron1(load_tensors(path))
+    renamed = tensor_names.from_detectron1(load_tensors(path))
     assert renamed.keys() == original.keys()
     assert all(torch.equal(renamed[name], original[name]) for name in original if ".norm." not in name)
     detector = load(path)

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from torchvision import ops
 
 from naopipe.pipeline.detectors import boxes, nms
-from naopipe.pipeline.detectors.rcnn.choosing import choose
 from naopipe.pipeline.detectors.rcnn.conventions import DETECTRON1, DETECTRON2, HAND_OBJECT
 from naopipe.pipeline.detectors.rcnn.pooling import pool
+from naopipe.pipeline.detectors.rcnn.postprocessing import select_detections
 
 seeds = st.integers(0, 2**31)
 conventions = st.sampled_from([DETECTRON2, DETECTRON1, HAND_OBJECT])
@@ -70,7 +70,9 @@ def test_choosing_among_few_candidates_equals_nms_over_all():
     """The best 1,500 candidates lie on one spot, so the first 1,024 leave too few survivors."""
     proposals = torch.cat((torch.tensor([10.0, 10, 50, 50]).repeat(500, 1), random_boxes(0, 500, extent=900)))
     scores = torch.cat((0.6 + 0.4 * torch.rand(500, 3), 0.6 * torch.rand(500, 3)))
-    found, _ = choose(scores[None], proposals[None], torch.zeros(1, 1000, 3, 4), 0.05, DETECTRON2, lambda box: box)
+    found, _ = select_detections(
+        scores[None], proposals[None], torch.zeros(1, 1000, 3, 4), 0.05, DETECTRON2, lambda box: box
+    )
     kept = ops.batched_nms(proposals.repeat_interleave(3, 0), scores.flatten(), torch.arange(3000) % 3, 0.5)[:100]
     assert torch.equal(found.scores[0], scores.flatten()[kept])
     assert torch.equal(found.classes[0], kept % 3)

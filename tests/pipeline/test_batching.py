@@ -19,8 +19,8 @@ from tests.weights import save_timm
 
 
 def doubled(batcher, model, values):
-    tickets = [batcher.submit(model, torch.tensor([value]), 0, Stopwatch()) for value in values]
-    return [batcher.result(ticket)["doubled"].item() for ticket in tickets]
+    items = [batcher.submit(model, torch.tensor([value]), 0, Stopwatch()) for value in values]
+    return [batcher.result(item)["doubled"].item() for item in items]
 
 
 def doubling(sizes, check=lambda pixels: None, batch_size=8):
@@ -33,10 +33,10 @@ def doubling(sizes, check=lambda pixels: None, batch_size=8):
 
 
 def test_short_videos_fill_one_batch_together(monkeypatch):
-    monkeypatch.setattr(batching, "_LINGER_SECONDS", 60)
+    monkeypatch.setattr(batching, "_FILL_WAIT_SECONDS", 60)
     batcher, sizes = Batcher(), []
     model = doubling(sizes)
-    with batcher.feeding(), batcher.feeding(), ThreadPoolExecutor(2) as videos:
+    with batcher.video_pass(), batcher.video_pass(), ThreadPoolExecutor(2) as videos:
         results = list(videos.map(lambda values: doubled(batcher, model, values), ([1, 2, 3], [4, 5, 6, 7, 8])))
     assert results == [[2, 4, 6], [8, 10, 12, 14, 16]] and sizes == [8]
 
@@ -62,8 +62,8 @@ def test_a_bad_input_fails_alone():
             raise InputError("three")
 
     batcher, model = Batcher(), doubling([], check, 4)
-    tickets = [batcher.submit(model, torch.tensor([value]), 0, Stopwatch()) for value in range(1, 5)]
-    assert [bool(ticket.future.exception()) for ticket in tickets] == [False, False, True, False]
+    items = [batcher.submit(model, torch.tensor([value]), 0, Stopwatch()) for value in range(1, 5)]
+    assert [bool(item.future.exception()) for item in items] == [False, False, True, False]
     assert batcher.batch_size(model) == 4
 
 

@@ -1,4 +1,4 @@
-"""A second opinion on what a box holds: SigLIP, choosing among all the nouns for a close-up of it."""
+"""Classifying the crop of a box among all the nouns, with SigLIP."""
 
 import math
 from collections.abc import Sequence
@@ -24,6 +24,8 @@ _BLURRED_CELLS = 14
 
 
 class CropClassifier:
+    """SigLIP from `folder`, with the text embeddings of the data set's `nouns`."""
+
     def __init__(self, folder: Path, hardware: Hardware, nouns: Sequence[str]) -> None:
         self._hardware = hardware
         self._model = load_pretrained(transformers.SiglipModel, folder, hardware, "SigLIP model")
@@ -37,27 +39,31 @@ class CropClassifier:
     def log_probabilities(
         self, pixels: Tensor, boxes_xyxy: Tensor, sought: Sequence[Sought], masks: Tensor | None = None
     ) -> Tensor:
-        """N x K, for K boxes on each of N uint8 frames: that the box holds its frame's noun, and none of the others.
+        """Returns the N x K log-probabilities that each box holds its frame's noun. A box without area gets -inf.
 
-        With N x K x h x w `masks` of the whole frame, all around each object is blurred, so that a cup does not lend
-        its name to the hand that holds it. A box without area gets minus infinity.
+        Args:
+            pixels: uint8, N x 3 x H x W.
+            boxes_xyxy: N x K x 4.
+            sought: Each frame's noun, and the phrase that counts as another name for it.
+            masks: N x K x h x w, over the whole frame. If given, all around each object is blurred, so that a hand
+                that holds a cup is not classified as the cup.
         """
-        opinions = torch.full_like(boxes_xyxy[..., 0], -math.inf)
+        results = torch.full_like(boxes_xyxy[..., 0], -math.inf)
         if not (is_real := boxes.has_area(boxes_xyxy)).any():
-            return opinions
+            return results
         rows = is_real.nonzero()[:, 0]
         side = self._model.config.vision_config.image_size
         crops = _crop(pixels, rows, boxes_xyxy[is_real], None if masks is None else masks[is_real], side)
         with self._hardware.autocast():
-            seen = self._model.get_image_features(crops / 127.5 - 1).pooler_output
-        require_finite(seen)
-        seen = functional.normalize(seen.float())
+            embeddings = self._model.get_image_features(crops / 127.5 - 1).pooler_output
+        require_finite(embeddings)
+        embeddings = functional.normalize(embeddings.float())
         phrases = list(dict.fromkeys(each.phrase for each in sought))
         nouns, places = rows.new_tensor([(each.noun, phrases.index(each.phrase)) for each in sought])[rows].T
-        logits, own = seen @ self._nouns.T, (torch.arange(len(rows), device=rows.device), nouns)
-        logits[own] = logits[own].maximum((seen * self._embed(phrases)[places]).sum(1))
-        opinions[is_real] = logits.log_softmax(1)[own]
-        return opinions
+        logits, own = embeddings @ self._nouns.T, (torch.arange(len(rows), device=rows.device), nouns)
+        logits[own] = logits[own].maximum((embeddings * self._embed(phrases)[places]).sum(1))
+        results[is_real] = logits.log_softmax(1)[own]
+        return results
 
     @torch.inference_mode()
     def _embed(self, phrases: Sequence[str]) -> Tensor:
@@ -75,7 +81,7 @@ class CropClassifier:
 
 
 def _crop(pixels: Tensor, rows: Tensor, boxes_xyxy: Tensor, masks: Tensor | None, side: int) -> Tensor:
-    """B x 3 x side x side, where box b lies on frame `rows[b]`."""
+    """Returns B x 3 x side x side crops with some context. Box b lies on frame `rows[b]`."""
     height, width = pixels.shape[2:]
     sides, centres = boxes_xyxy[:, 2:] - boxes_xyxy[:, :2], boxes.centres(boxes_xyxy)
     sides = sides.maximum(_NARROWEST * sides.amax(1, keepdim=True)).clamp(min=_SMALLEST * height)

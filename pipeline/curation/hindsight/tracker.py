@@ -30,7 +30,7 @@ _STRAY_SHARE = 0.005
 
 
 class _Memory(NamedTuple):
-    """What B tracks keep of one frame."""
+    """SAM 2's memory of one frame, for B tracks."""
 
     features: Tensor
     """HW x B x 64."""
@@ -40,7 +40,7 @@ class _Memory(NamedTuple):
 
 
 class Encoded(NamedTuple):
-    """N clips as the tracker sees them."""
+    """The image encoder's feature maps of N clips."""
 
     levels: list[Tensor]
     """N x T x C x H x W, at each stride."""
@@ -50,48 +50,55 @@ class Encoded(NamedTuple):
 
 
 class Tracks(NamedTuple):
-    """Things on each frame of their clips. All is zero where one is out of view."""
+    """The box, mask and quality of objects on each frame of their clips. All are zero where one is out of view."""
 
     boxes_xyxy: Tensor
     masks: Tensor
     """bool, h x w over the whole frame."""
     quality: Tensor
-    """SAM 2's own guess at the mask's IoU."""
+    """SAM 2's own estimate of the mask's IoU."""
 
     @classmethod
     def empty(cls, encoded: Encoded, *shape: int) -> Self:
+        """Returns zeros with the leading dimensions `shape`, for masks of the `encoded` clips."""
         zeros = partial(torch.zeros, device=encoded.positions.device)
         return cls(zeros(*shape, 4), zeros(*shape, *encoded.levels[0].shape[3:], dtype=torch.bool), zeros(*shape))
 
 
 class Tracker:
+    """SAM 2 from `folder`, at half its usual resolution."""
+
     def __init__(self, folder: Path, hardware: Hardware) -> None:
         self._hardware = hardware
-        self._model = load_pretrained(transformers.Sam2VideoModel, folder, hardware, "SAM 2 model", _shrink)
+        self._model = load_pretrained(transformers.Sam2VideoModel, folder, hardware, "SAM 2 model", _set_input_side)
 
     @torch.inference_mode()
     def encode(self, clips: Tensor) -> Encoded:
-        """From uint8, N x T x 3 x H x W. The frames go one step at a time, which bounds the memory."""
+        """Encodes uint8 clips, N x T x 3 x H x W. It takes one step at a time, which bounds the memory."""
         steps = []
         for frames in clips.unbind(1):
             pixels = normalize(interpolate(frames, (_SIDE, _SIDE)).float() / 255, IMAGENET_MEAN, IMAGENET_STD)
             with self._hardware.autocast():
-                seen = self._model.get_image_features(pixels, return_dict=True)
-            steps.append(seen.fpn_hidden_states)
+                features = self._model.get_image_features(pixels, return_dict=True)
+            steps.append(features.fpn_hidden_states)
         levels = [
             torch.stack(level).permute(2, 0, 3, 1).unflatten(3, (_SIDE // stride, -1))
             for level, stride in zip(zip(*steps, strict=True), _STRIDES, strict=True)
         ]
-        return Encoded(levels, seen.fpn_position_encoding[-1][:, :1], (clips.shape[3], clips.shape[4]))
+        return Encoded(levels, features.fpn_position_encoding[-1][:, :1], (clips.shape[3], clips.shape[4]))
 
     @torch.inference_mode()
     def follow(self, encoded: Encoded, rows: Tensor, starts: Tensor, boxes_xyxy: Tensor) -> Tracks:
-        """B x T tracks, back to the first frame and on to the last. Box b lies on frame `starts[b]` of clip `rows[b]`.
+        """Tracks B boxes back to the first frame of their clips and on to the last, and returns B x T tracks.
 
-        `rows` and `starts` are on the CPU.
+        Args:
+            encoded: What `encode` returned.
+            rows: B, on the CPU: each box's clip.
+            starts: B, on the CPU: the frame of that clip on which the box lies.
+            boxes_xyxy: B x 4, in pixels of the clips.
         """
         length, (height, width) = encoded.levels[0].shape[1], encoded.size
-        # Each box sets out on two walks. The longest come first, so those still under way are always the first ones.
+        # Each box is tracked in both directions. The longest runs come first, so the active ones are always a prefix.
         steps, order = torch.cat((starts, length - 1 - starts)).sort(descending=True, stable=True)
         owners, directions = order % len(starts), torch.where(order < len(starts), -1, 1)
         corners = boxes.scale(boxes_xyxy[owners], _SIDE / height, _SIDE / width)
@@ -99,21 +106,21 @@ class Tracker:
         memories: list[_Memory] = []
         with self._hardware.autocast():
             for step in range(int(steps[0]) + 1):
-                walking = owners[steps >= step]
-                frames = starts[walking] + step * directions[: len(walking)]
-                *fine, coarse = (level[rows[walking], frames] for level in encoded.levels)
-                recalled = self._recall(coarse, encoded.positions, memories)
-                masks, quality, presence, pointers = self._segment(fine, recalled, None if step else corners)
-                tracks.masks[walking, frames] = masks[:, 0] > 0
-                tracks.quality[walking, frames] = quality.float() * (presence > 0)
+                active = owners[steps >= step]
+                frames = starts[active] + step * directions[: len(active)]
+                *fine, coarse = (level[rows[active], frames] for level in encoded.levels)
+                conditioned = self._attend_to_memories(coarse, encoded.positions, memories)
+                masks, quality, presence, pointers = self._segment(fine, conditioned, None if step else corners)
+                tracks.masks[active, frames] = masks[:, 0] > 0
+                tracks.quality[active, frames] = quality.float() * (presence > 0)
                 if step < steps[0]:
-                    memories.append(self._remember(coarse, masks, presence, pointers, is_prompted=not step))
+                    memories.append(self._encode_memory(coarse, masks, presence, pointers, is_prompted=not step))
         require_finite(tracks.quality)
-        found = _enclose(tracks.masks.flatten(0, 1)).view_as(tracks.boxes_xyxy)
+        found = _boxes_around(tracks.masks.flatten(0, 1)).view_as(tracks.boxes_xyxy)
         return tracks._replace(boxes_xyxy=boxes.scale(found, height, width))
 
-    def _recall(self, coarse: Tensor, positions: Tensor, memories: list[_Memory]) -> Tensor:
-        """The coarse maps in the light of the prompted frame and the latest ones."""
+    def _attend_to_memories(self, coarse: Tensor, positions: Tensor, memories: list[_Memory]) -> Tensor:
+        """Returns the coarse maps, conditioned on the memories of the prompted frame and of the latest ones."""
         model, count = self._model, len(coarse)
         if not memories:
             return coarse.add(model.no_memory_embedding.view(1, -1, 1, 1))
@@ -140,7 +147,7 @@ class Tracker:
         return tokens.reshape(count, -1, model.hidden_dim).transpose(1, 2).reshape(coarse.shape)
 
     def _segment(self, fine: list[Tensor], coarse: Tensor, corners: Tensor | None) -> tuple[Tensor, ...]:
-        """Each mask's logits, B x 1 x H x W, and its quality; the logit of the object's presence; and its pointer."""
+        """Returns the mask logits, B x 1 x H x W, their quality, the presence logits and the object pointers."""
         model, count = self._model, len(coarse)
         points = coarse.new_zeros(count, 1, 1, 2) if corners is None else corners.view(count, 1, 2, 2)
         labels = torch.tensor(_NO_POINT if corners is None else _CORNER_LABELS, device=coarse.device)
@@ -159,7 +166,7 @@ class Tracker:
         masks = masks[best].where(is_present[..., None], _NO_OBJECT_LOGIT)[:, None]
         return masks, qualities[best], presence.view(count), pointers
 
-    def _remember(
+    def _encode_memory(
         self, coarse: Tensor, masks: Tensor, presence: Tensor, pointers: Tensor, *, is_prompted: bool
     ) -> _Memory:
         model = self._model
@@ -172,14 +179,14 @@ class Tracker:
         return _Memory(features, positions, pointers)
 
 
-def _shrink(config: Any) -> None:
+def _set_input_side(config: Any) -> None:
     config.image_size = config.prompt_encoder_config.image_size = _SIDE
     config.vision_config.backbone_feature_sizes = [[_SIDE // stride] * 2 for stride in _STRIDES]
     config.memory_attention_rope_feat_sizes = config.vision_config.backbone_feature_sizes[-1]
 
 
-def _enclose(masks: Tensor) -> Tensor:
-    """Boxes in fractions of the frame, around all of each mask but its stray specks. An empty mask has no area."""
+def _boxes_around(masks: Tensor) -> Tensor:
+    """Returns boxes around the masks less their stray specks, in fractions of the frame. An empty mask's is empty."""
     shares = torch.stack((masks.sum(1), masks.sum(2)), 1).cumsum(2) / masks.sum((1, 2)).clamp(min=1)[:, None, None]
     corners = torch.cat(((shares <= _STRAY_SHARE).sum(2), (shares < 1 - _STRAY_SHARE).sum(2) + 1), 1)
     return corners / masks.shape[1] * masks.any((1, 2))[:, None]

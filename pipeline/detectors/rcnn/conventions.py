@@ -18,36 +18,40 @@ _CAFFE_MEAN = (102.9801, 115.9465, 122.7717)
 
 @dataclass(frozen=True)
 class Convention:
+    """One framework's way of preparing images and computing boxes."""
+
     caffe: bool
-    """Caffe's ways: a box includes its last pixel, anchors are rounded, RoIAlign is not aligned, and frames
+    """True for Caffe's: a box includes its last pixel, anchors are rounded, RoIAlign is not aligned, and frames
     are resized as floats by OpenCV. Otherwise detectron2's, which resizes bytes with Pillow."""
     mean_bgr: tuple[float, float, float]
     short_side: int
     long_side: int
     pad_to: int
     roi_samples: int
-    """Along each side of a bin; 0 takes one for each cell that it covers."""
+    """RoIAlign's samples along each side of a bin. 0 takes one for each cell that the bin covers."""
     far_corner_shift: float
     max_log_growth: float
     final_nms_iou: float
 
     @property
     def last_pixel(self) -> int:
-        """What a box's width has over x2 - x1."""
+        """1 if a box includes its last pixel, so that its width is x2 - x1 + 1, and otherwise 0."""
         return int(self.caffe)
 
     def scale_for(self, size: tuple[int, int]) -> float:
+        """Returns the factor by which a frame of this height and width is resized."""
         scale = self.short_side / min(size)
         long_side = round(scale * max(size)) if self.caffe else scale * max(size)
         return self.long_side / max(size) if long_side > self.long_side else scale
 
     def resized_size(self, size: tuple[int, int]) -> tuple[int, int]:
+        """Returns the height and width of a frame of this size after resizing."""
         scale = self.scale_for(size)
         height, width = (max(1, round(side * scale) if self.caffe else int(side * scale + 0.5)) for side in size)
         return height, width
 
     def prepare(self, pixels: Tensor, dtype: torch.dtype) -> Tensor:
-        """RGB bytes to the network's input: resized, less the mean, padded, channels-last. Still RGB."""
+        """Returns the network's input for uint8 frames: resized, less the mean, padded, channels-last and RGB."""
         size = (pixels.shape[2], pixels.shape[3])
         height, width = self.resized_size(size)
         if self.caffe:
@@ -64,7 +68,7 @@ class Convention:
         return padded.permute(0, 3, 1, 2)
 
     def cell_anchors(self, stride: int, sides: tuple[int, ...]) -> Tensor:
-        """The anchors of cell (0, 0), by aspect ratio and then by side."""
+        """Returns the anchors of cell (0, 0) at this stride, ordered by aspect ratio and then by side."""
         anchors = []
         for ratio in _ASPECT_RATIOS:
             for side in sides:
@@ -78,24 +82,26 @@ class Convention:
         return torch.tensor(anchors)
 
     def decode(self, references: Tensor, deltas: Tensor) -> Tensor:
-        """Move and stretch boxes by (dx, dy, dw, dh)."""
+        """Returns the `references` boxes, moved and stretched by `deltas` of (dx, dy, dw, dh)."""
         sizes = references[..., 2:] - references[..., :2] + self.last_pixel
         centres = deltas[..., :2] * sizes + (references[..., :2] + sizes / 2)
         halves = deltas[..., 2:].clamp(max=self.max_log_growth).exp() * sizes / 2
         return torch.cat((centres - halves, centres + halves + self.far_corner_shift), -1)
 
     def clip(self, boxes_xyxy: Tensor, size: tuple[int, ...]) -> Tensor:
+        """Clips boxes to an image of this height and width."""
         return boxes.clip(boxes_xyxy, size[0] - self.last_pixel, size[1] - self.last_pixel)
 
     def with_last_pixel(self, boxes_xyxy: Tensor) -> Tensor:
-        """The boxes as plain area formulas need them."""
+        """Returns the boxes with any last pixel added to x2 and y2, as plain area formulas need them."""
         return torch.cat((boxes_xyxy[..., :2], boxes_xyxy[..., 2:] + 1), -1) if self.caffe else boxes_xyxy
 
     def survivors(
-        self, boxes_xyxy: Tensor, valid: Tensor, iou: float, enough: int, classes: Tensor | None = None
+        self, boxes_xyxy: Tensor, valid: Tensor, iou: float, max_kept: int, classes: Tensor | None = None
     ) -> Tensor:
+        """Runs `nms.survivors` in this convention. Caffe also suppresses a box whose IoU equals the threshold."""
         at_equality_too = 1e-7 if self.caffe else 0
-        return nms.survivors(self.with_last_pixel(boxes_xyxy), valid, iou - at_equality_too, enough, classes)
+        return nms.survivors(self.with_last_pixel(boxes_xyxy), valid, iou - at_equality_too, max_kept, classes)
 
 
 DETECTRON2 = Convention(
@@ -124,6 +130,7 @@ HAND_OBJECT = Convention(
 
 
 def at_short_side(convention: Convention, short_side: int | None) -> Convention:
+    """Returns the convention with another input size, if `short_side` is given. The long side scales with it."""
     if short_side is None:
         return convention
     long_side = round(convention.long_side * short_side / convention.short_side)

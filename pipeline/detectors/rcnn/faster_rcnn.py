@@ -8,12 +8,12 @@ from torch import Tensor
 from naopipe.pipeline.detectors import boxes
 from naopipe.pipeline.detectors.base import Detections, Detector
 from naopipe.pipeline.detectors.coco import coco_names
-from naopipe.pipeline.detectors.rcnn import names
-from naopipe.pipeline.detectors.rcnn.choosing import choose
+from naopipe.pipeline.detectors.rcnn import tensor_names
 from naopipe.pipeline.detectors.rcnn.conventions import DETECTRON1, DETECTRON2, at_short_side
-from naopipe.pipeline.detectors.rcnn.layers import Checkpoint, Linear
+from naopipe.pipeline.detectors.rcnn.layers import LayerBuilder, Linear
 from naopipe.pipeline.detectors.rcnn.pooling import BINS, pool
-from naopipe.pipeline.detectors.rcnn.proposals import Level, Proposer
+from naopipe.pipeline.detectors.rcnn.postprocessing import select_detections
+from naopipe.pipeline.detectors.rcnn.proposals import Level, RegionProposalNetwork
 from naopipe.pipeline.detectors.rcnn.resnet import Stage, Stem, find_depth
 from naopipe.pipeline.runtime.hardware import Hardware, require_finite
 from naopipe.pipeline.video.frames import Frames
@@ -27,28 +27,30 @@ _PROPOSALS = 1000
 
 
 class FasterRcnn(Detector):
+    """Faster R-CNN from the checkpoint at `path`, which decides the depth, the classes and the convention."""
+
     def __init__(self, path: Path, hardware: Hardware, short_side: int | None = None) -> None:
         tensors = load_tensors(path)
-        is_caffe = names.is_detectron1(tensors)
-        tensors = names.from_detectron1(tensors) if is_caffe else names.from_detectron2(tensors)
+        is_caffe = tensor_names.is_detectron1(tensors)
+        tensors = tensor_names.from_detectron1(tensors) if is_caffe else tensor_names.from_detectron2(tensors)
         self._convention = at_short_side(DETECTRON1 if is_caffe else DETECTRON2, short_side)
         self._hardware = hardware
-        self.class_count = max(1, tensors.get(f"{names.CLASSIFIER}.bias", torch.empty(0)).numel() - 1)
+        self.class_count = max(1, tensors.get(f"{tensor_names.CLASSIFIER}.bias", torch.empty(0)).numel() - 1)
         self.class_names = coco_names() if self.class_count == len(coco_names()) else None
 
-        checkpoint = Checkpoint(path, tensors, hardware)
-        depth = find_depth(checkpoint)
-        self._pyramid = hardware.accelerate("detector", _Pyramid(checkpoint, depth))
-        self._propose = Proposer(checkpoint, self._convention, _LEVELS, (_CHANNELS, _CHANNELS))
-        first = checkpoint.linear("roi_heads.box_head.fc1", _HIDDEN, _CHANNELS * BINS**2, exact=False)
+        builder = LayerBuilder(path, tensors, hardware)
+        depth = find_depth(builder)
+        self._pyramid = hardware.accelerate("detector", _FeaturePyramid(builder, depth))
+        self._propose = RegionProposalNetwork(builder, self._convention, _LEVELS, (_CHANNELS, _CHANNELS))
+        first = builder.linear("roi_heads.box_head.fc1", _HIDDEN, _CHANNELS * BINS**2, float32=False)
         channels_last = first.weight.reshape(_HIDDEN, _CHANNELS, -1).transpose(1, 2).flatten(1)  # as `pool` gives them
         self._hidden_layers = [
             Linear(channels_last, first.bias),
-            checkpoint.linear("roi_heads.box_head.fc2", _HIDDEN, _HIDDEN, exact=False),
+            builder.linear("roi_heads.box_head.fc2", _HIDDEN, _HIDDEN, float32=False),
         ]
-        self._classify = checkpoint.linear(names.CLASSIFIER, self.class_count + 1, _HIDDEN)
-        self._regress = checkpoint.linear(names.REGRESSOR, 4 * self.class_count, _HIDDEN)
-        checkpoint.finish(f"a ResNet-{depth} FPN Faster R-CNN (other models run as detectron2:CONFIG,WEIGHTS)")
+        self._classify = builder.linear(tensor_names.CLASSIFIER, self.class_count + 1, _HIDDEN)
+        self._regress = builder.linear(tensor_names.REGRESSOR, 4 * self.class_count, _HIDDEN)
+        builder.check_complete(f"a ResNet-{depth} FPN Faster R-CNN (other models run as detectron2:CONFIG,WEIGHTS)")
 
     @torch.inference_mode()
     def detect(self, frames: Frames) -> Detections:
@@ -60,7 +62,7 @@ class FasterRcnn(Detector):
         # Detectron1 returns to the frame's pixels before it decodes the boxes, and detectron2 after the NMS.
         if convention.caffe:
             proposals, resized = proposals / convention.scale_for(frames.size), frames.size
-        found, _ = choose(
+        found, _ = select_detections(
             scores, proposals, deltas, self.usual_threshold, convention, lambda box: convention.clip(box, resized)
         )
         if convention.caffe:
@@ -70,7 +72,7 @@ class FasterRcnn(Detector):
         return Detections.best_of(placed, found.scores * boxes.has_area(placed), found.classes)
 
     def _predict(self, images: Tensor, resized: tuple[int, int]) -> tuple[Tensor, Tensor, Tensor]:
-        """N x R x C class scores, N x R x 4 proposals, and N x R x C x 4 deltas for each class."""
+        """Returns N x R x C class scores, N x R x 4 proposals, and N x R x C x 4 deltas for each class."""
         convention, maps = self._convention, list(self._pyramid(images))
         limits = images.shape[2:] if convention.caffe else resized
         proposals, real = self._propose(maps, limits, per_level=_PROPOSALS, count=_PROPOSALS, drop_empty=True)
@@ -84,19 +86,19 @@ class FasterRcnn(Detector):
         return scores, proposals, self._regress(features).unflatten(-1, (-1, 4))
 
 
-class _Pyramid:
-    def __init__(self, checkpoint: Checkpoint, depth: int) -> None:
-        self._stem = Stem(checkpoint)
-        self._stages = [Stage(checkpoint, stage, depth) for stage in _STAGES]
+class _FeaturePyramid:
+    def __init__(self, builder: LayerBuilder, depth: int) -> None:
+        self._stem = Stem(builder)
+        self._stages = [Stage(builder, stage, depth) for stage in _STAGES]
         self._laterals, self._outputs = [], []
         for stage in _STAGES:
-            lateral = checkpoint.weight_and_bias(f"backbone.fpn_lateral{stage}", _CHANNELS, 64 * 2**stage, 1, 1)
-            output = checkpoint.weight_and_bias(f"backbone.fpn_output{stage}", _CHANNELS, _CHANNELS, 3, 3)
-            self._laterals.append(checkpoint.pointwise(*lateral))
-            self._outputs.append(checkpoint.convolution(*output))
+            lateral = builder.weight_and_bias(f"backbone.fpn_lateral{stage}", _CHANNELS, 64 * 2**stage, 1, 1)
+            output = builder.weight_and_bias(f"backbone.fpn_output{stage}", _CHANNELS, _CHANNELS, 3, 3)
+            self._laterals.append(builder.pointwise(*lateral))
+            self._outputs.append(builder.convolution(*output))
 
     def __call__(self, images: Tensor) -> list[Tensor]:
-        """Maps of 256 channels at strides 4, 8, 16, 32 and 64."""
+        """Returns maps of 256 channels at strides 4, 8, 16, 32 and 64."""
         maps, trunk = self._stem(images), []
         for stage in self._stages:
             trunk.append(maps := stage(maps))
@@ -107,14 +109,14 @@ class _Pyramid:
             if merged is None:
                 merged = lateral(cells)
             else:  # the lateral's product accumulates onto the enlarged map, which spares two passes over it
-                merged = _doubled(merged + lateral.bias)
+                merged = _upsample_twice(merged + lateral.bias)
                 merged.view(-1, _CHANNELS).addmm_(cells.flatten(0, 2), lateral.weight.T)
             levels.insert(0, output(merged.permute(0, 3, 1, 2)))
         return [*levels, levels[-1][..., ::2, ::2].contiguous(memory_format=torch.channels_last)]
 
 
-def _doubled(cells: Tensor) -> Tensor:
-    """N x H x W x C to twice the height and width, by copying whole cells."""
+def _upsample_twice(cells: Tensor) -> Tensor:
+    """Doubles the height and width of N x H x W x C maps, by copying whole cells."""
     count, height, width, channels = cells.shape
     numbers = torch.arange(count * height * width, device=cells.device).view(-1, 1, width, 1).expand(-1, 2, -1, 2)
     return cells.reshape(-1, channels).index_select(0, numbers.flatten()).view(count, 2 * height, 2 * width, channels)

@@ -17,7 +17,7 @@ NORM_PARTS = ("weight", "bias", "running_mean", "running_var")
 
 @dataclass(frozen=True)
 class Convolution:
-    """Padded to keep the size at stride 1. A frozen batch norm is folded into its weight and bias."""
+    """A convolution that keeps the size at stride 1. A frozen batch norm is folded into its weight and bias."""
 
     weight: Tensor
     bias: Tensor | None
@@ -26,8 +26,8 @@ class Convolution:
     def __call__(self, maps: Tensor) -> Tensor:
         return functional.conv2d(maps, self.weight, self.bias, self.stride, self.weight.shape[2] // 2)
 
-    def rectified(self, maps: Tensor, shortcut: Tensor | None = None) -> Tensor:
-        """relu(convolution + shortcut). cuDNN does it in one kernel, which halves the trunk's memory traffic."""
+    def with_relu(self, maps: Tensor, shortcut: Tensor | None = None) -> Tensor:
+        """Returns relu(convolution + shortcut). cuDNN fuses these, which halves the trunk's memory traffic."""
         if maps.is_cuda and maps.dtype == torch.float16 and not torch.compiler.is_compiling():
             geometry = ([self.stride] * 2, [self.weight.shape[2] // 2] * 2, [1, 1], 1)
             if shortcut is None:
@@ -38,6 +38,8 @@ class Convolution:
 
 @dataclass(frozen=True)
 class Linear:
+    """A linear layer that casts its input to its own precision."""
+
     weight: Tensor
     bias: Tensor
 
@@ -45,32 +47,34 @@ class Linear:
         return functional.linear(features.to(self.weight.dtype), self.weight, self.bias)
 
 
-class Checkpoint:
-    """Hands out tensors as layers, and remembers what was asked for so that `finish` can compare."""
+class LayerBuilder:
+    """Builds layers from a checkpoint's tensors, and records the names and shapes that they need."""
 
     def __init__(self, path: Path, tensors: Mapping[str, Tensor], hardware: Hardware) -> None:
         self._path, self._tensors, self._hardware = path, tensors, hardware
-        self._asked: dict[str, Tensor] = {}
+        self._expected: dict[str, Tensor] = {}
 
     def __contains__(self, name: str) -> bool:
         return name in self._tensors
 
     def tensor(self, name: str, *shape: int) -> Tensor:
-        """One that is absent or misshapen is stood in for until `finish` reports all of them together."""
-        self._asked[name] = stand_in = torch.ones(()).expand(shape)
+        """Returns a tensor in float32. Ones replace a missing or misshapen one, until `check_complete` reports it."""
+        self._expected[name] = stand_in = torch.ones(()).expand(shape)
         found = self._tensors.get(name, stand_in)
         return found.float() if found.shape == shape else stand_in
 
     def weight_and_bias(self, name: str, *shape: int) -> tuple[Tensor, Tensor]:
+        """Returns the weight and bias of the layer `name`, whose weight has this shape."""
         return self.tensor(f"{name}.weight", *shape), self.tensor(f"{name}.bias", shape[0])
 
     def folded(self, name: str, *shape: int) -> tuple[Tensor, Tensor]:
-        """The weight and bias of a convolution together with the batch norm after it."""
+        """Returns the weight and bias of a convolution with the batch norm after it folded in."""
         gain, shift, mean, variance = (self.tensor(f"{name}.norm.{part}", shape[0]) for part in NORM_PARTS)
         gain = gain * (variance + NORM_EPSILON).rsqrt()
         return self.tensor(f"{name}.weight", *shape) * gain.view(-1, 1, 1, 1), shift - mean * gain
 
     def convolution(self, weight: Tensor, bias: Tensor | None, stride: int = 1) -> Convolution:
+        """Returns a channels-last convolution on the hardware's device and in its precision."""
         device, dtype = self._hardware.device, self._hardware.dtype
         return Convolution(
             weight.to(device, dtype, memory_format=torch.channels_last),
@@ -79,13 +83,14 @@ class Checkpoint:
         )
 
     def pointwise(self, weight: Tensor, bias: Tensor) -> Linear:
-        """A 1x1 convolution as a matrix product over the last axis, which adds its bias in the same kernel."""
+        """Returns a 1x1 convolution as a matrix product over the last axis, which adds its bias in one kernel."""
         return Linear(*(part.to(self._hardware.device, self._hardware.dtype) for part in (weight.flatten(1), bias)))
 
-    def linear(self, name: str, outputs: int, inputs: int, *, exact: bool = True) -> Linear:
-        """`exact` keeps it in float32, as the layers that give scores and boxes need."""
-        dtype = torch.float32 if exact else self._hardware.dtype
+    def linear(self, name: str, outputs: int, inputs: int, *, float32: bool = True) -> Linear:
+        """Returns the linear layer `name`. Those that give scores and boxes need `float32` at any precision."""
+        dtype = torch.float32 if float32 else self._hardware.dtype
         return Linear(*(part.to(self._hardware.device, dtype) for part in self.weight_and_bias(name, outputs, inputs)))
 
-    def finish(self, model: str) -> None:
-        require_shapes(self._path, self._tensors, self._asked, model)
+    def check_complete(self, model: str) -> None:
+        """Raises an `InputError` that names `model` unless the layers used exactly the checkpoint's tensors."""
+        require_shapes(self._path, self._tensors, self._expected, model)

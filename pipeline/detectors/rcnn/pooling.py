@@ -24,11 +24,19 @@ class _Spans(NamedTuple):
     first: Tensor
     length: Tensor
     weights: Tensor
-    """With a further dimension over the cells, from the first."""
+    """Each cell's weight, along a further dimension that starts at `first`."""
 
 
 def pool(maps: Sequence[Tensor], stride: int, boxes_xyxy: Tensor, levels: Tensor, convention: Convention) -> Tensor:
-    """N x R x 7 x 7 x C, from N x R boxes and the level of each. The stride doubles from level to level."""
+    """Runs RoIAlign, and returns N x R x 7 x 7 x C.
+
+    Args:
+        maps: N x C x h x w for each level.
+        stride: The first level's stride. It doubles from level to level.
+        boxes_xyxy: N x R x 4, in pixels of the network's input.
+        levels: N x R, the level to pool each box from.
+        convention: The framework's alignment and number of samples.
+    """
     if kernels := kernels_for(levels.device):
         pooled: Tensor = kernels.pool(
             maps, stride, boxes_xyxy, levels, BINS, convention.roi_samples, not convention.caffe
@@ -68,7 +76,7 @@ def _find_spans(corners: Tensor, lengths: Tensor, convention: Convention) -> _Sp
 
 
 def _fill_bags(spans: _Spans, origins: Tensor, widths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The table rows in each bin's block of cells, where each bin's list starts, and the rows' weights."""
+    """Returns `embedding_bag`'s indices, offsets and weights, with a bag for each bin's block of cells."""
 
     def across_and_down(values: Tensor) -> tuple[Tensor, Tensor]:
         return values[:, 0, None, :], values[:, 1, :, None]

@@ -10,7 +10,7 @@ from naopipe.pipeline.runtime.progress import console
 
 @functools.cache
 def kernels_for(device: torch.device) -> ModuleType | None:
-    """None on a CPU, and where Triton is absent or finds no C compiler. The plain paths then take over."""
+    """Returns the module of Triton kernels, or None on a CPU and where Triton or a C compiler is missing."""
     if device.type != "cuda":
         return None
     try:

@@ -14,19 +14,23 @@ from torch import Tensor
 MAX_NMS_BOXES = 8192  # a list must fit in one block's registers
 
 
-def suppress(boxes: Tensor, valid: Tensor, classes: Tensor, iou_threshold: float, enough: int) -> Tensor:
+def suppress(boxes: Tensor, valid: Tensor, classes: Tensor, iou_threshold: float, max_kept: int) -> Tensor:
+    """Runs non-maximum suppression. The arguments and the result are those of `nms.survivors`."""
     lists, count = valid.shape
     keep, block = torch.zeros_like(valid), triton.next_power_of_2(count)
     inputs = (boxes.contiguous(), valid.contiguous(), classes.contiguous())
     with torch.cuda.device_of(boxes):
-        _suppress[(lists,)](*inputs, keep, count, iou_threshold, enough, block, num_warps=4 if block <= 1024 else 16)
+        _suppress[(lists,)](*inputs, keep, count, iou_threshold, max_kept, block, num_warps=4 if block <= 1024 else 16)
     return keep
 
 
 def pool(
     maps: Sequence[Tensor], stride: int, boxes: Tensor, levels: Tensor, bins: int, samples: int, aligned: bool
 ) -> Tensor:
-    """Up to four channels-last maps, each half the size of the one before, with a power of two of channels."""
+    """Runs RoIAlign as `pooling.pool` does, with `samples` along each side of a bin, or 0 for one a cell.
+
+    It takes up to four channels-last maps, each half the size of the one before, with a power of two of channels.
+    """
     channels, height, width = maps[0].shape[1:]
     pooled = maps[0].new_empty((*levels.shape, bins, bins, channels))
     tables = [level.permute(0, 2, 3, 1).contiguous() for level in [*maps, *[maps[0]] * (4 - len(maps))]]
@@ -38,6 +42,7 @@ def pool(
 
 
 def convert_nv12(nv12: Tensor, height: int, width: int, matrix: Tensor) -> Tensor:
+    """Converts an NV12 frame to uint8 RGB, H x W x 3. `matrix` has a row each for Y, U, V and the offset."""
     rgb, block = nv12.new_empty((height, width, 3)), 1024
     with torch.cuda.device_of(nv12):
         _convert_nv12[height, triton.cdiv(3 * width, block)](nv12, matrix, rgb, height, width, nv12.stride(0), block)
@@ -65,7 +70,7 @@ def _suppress(
     keep: tl.tensor,
     count: int,
     threshold: float,
-    enough: int,
+    max_kept: int,
     block: tl.constexpr,
 ) -> None:
     """One program for each list: keep the best box left, strike out what it overlaps, and repeat."""
@@ -76,7 +81,7 @@ def _suppress(
     kinds = tl.load(classes + start + ranks, inside).to(tl.int32)
     left = tl.load(valid + start + ranks, inside, other=0) != 0
     best, kept = tl.min(tl.where(left, ranks, block)), 0
-    while (best < block) & (kept < enough):
+    while (best < block) & (kept < max_kept):
         tl.store(keep + start + best, True)
         own = boxes + 4 * (start + best)
         near_x, near_y, far_x, far_y = tl.load(own), tl.load(own + 1), tl.load(own + 2), tl.load(own + 3)

@@ -1,4 +1,4 @@
-"""Detectron1's and 100DOH's tensors under detectron2's names. One that fits no rule keeps its own."""
+"""Renaming Detectron1's and 100DOH's tensors to detectron2's names. A name that fits no rule is kept."""
 
 from collections.abc import Mapping
 
@@ -54,14 +54,17 @@ _HAND_OBJECT_RULES = (
 
 
 def is_detectron1(tensors: Mapping[str, Tensor]) -> bool:
+    """Returns whether the tensors have Detectron1's names."""
     return "conv1_w" in tensors
 
 
 def from_detectron2(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Returns detectron2's tensors without those that carry no information."""
     return rename(tensors, (), ignore=_DETECTRON2_EXTRAS)
 
 
 def from_detectron1(blobs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Returns Detectron1's blobs under detectron2's names, with its batch norms and its order of classes."""
     tensors = rename(blobs, _DETECTRON1_RULES, ignore=_DETECTRON1_EXTRAS)
     for name, tensor in list(tensors.items()):
         if name.endswith(".norm.weight"):  # a plain scale and shift
@@ -75,6 +78,7 @@ def from_detectron1(blobs: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def from_hand_object(original: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Returns 100DOH's tensors under detectron2's names, with one objectness logit for each anchor."""
     tensors = rename(original, _HAND_OBJECT_RULES, ignore=r".*\.num_batches_tracked")
     for name, tensor in tensors.items():
         if name.startswith(f"{HEAD}.objectness_logits") and len(tensor) == 24:
