@@ -12,6 +12,7 @@ from naopipe.annotations.rulstm import is_rulstm, read_rulstm
 from naopipe.annotations.samples import SampleTable
 
 _READERS = {"ek100": read_ek100, "ek55": read_ek55, "egtea": read_egtea}
+DATASETS = [*_READERS, EGO4D]
 
 
 def read_dataset(

@@ -11,5 +11,5 @@ def file_digest(path: Path) -> str:
 
 
 def value_digest(value: object) -> str:
-    """Of anything that JSON can hold."""
+    """The SHA-256 of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

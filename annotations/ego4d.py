@@ -107,7 +107,9 @@ def read_ego4d(path: Path, splits: Sequence[str] = (), at_hand: Collection[str] 
     verbs, nouns = (
         _names(files[first], kind, getattr(documents[first], kind)) for kind in ("verb_categories", "noun_categories")
     )
-    table = SampleTable(EGO4D, [], Vocabulary(verbs, nouns, [[name] for name in nouns]), Subsets([], [], []), {})
+    table = SampleTable(
+        EGO4D, [], Vocabulary(verbs, nouns, [[name] for name in nouns]), Subsets([], [], []), {}, has_objects=True
+    )
     for split, document in documents.items():
         for record in document.annotations:
             table.samples.append(_read_sample(files[split], split, record, document.info, table, at_hand))

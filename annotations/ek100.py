@@ -36,7 +36,17 @@ def read_ek100(folder: Path, splits: Sequence[str] = ()) -> tuple[SampleTable, l
     subsets = read_subsets(files.folder, len(vocabulary.verbs), len(vocabulary.nouns))
     lengths = files.optional_rows("video_info", "video_id", "duration")
     video_seconds = {row.identifier("video_id").upper(): row.number("duration") for row in lengths}
-    return SampleTable("ek100", samples, vocabulary, subsets, video_seconds), chosen
+    table = SampleTable(
+        "ek100",
+        samples,
+        vocabulary,
+        subsets,
+        video_seconds,
+        needs_curation=True,
+        objective="recall",
+        named_in_keys=False,
+    )
+    return table, chosen
 
 
 def read_subsets(folder: Folder, verb_count: int | None = None, noun_count: int | None = None) -> Subsets:

@@ -50,7 +50,13 @@ def read_ek55(path: Path, splits: Sequence[str] = ()) -> tuple[SampleTable, list
     seconds = {row.identifier("video").upper(): row.number("duration") for row in lengths}
     samples = unique_samples(rows, "uid")
     return SampleTable(
-        "ek55", samples, vocabulary, Subsets([], [], []), seconds, many_shot=read_many_shot(folder)
+        "ek55",
+        samples,
+        vocabulary,
+        Subsets([], [], []),
+        seconds,
+        many_shot=read_many_shot(folder),
+        submission_version="0.1",
     ), chosen
 
 

@@ -23,7 +23,11 @@ def replacing(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
+        scratch.touch()
+        mode = scratch.stat().st_mode  # by the umask, which a library that writes through a temporary file ignores
         yield scratch
+        if scratch.stat().st_mode != mode:
+            scratch.chmod(mode)
         flush_to_disk(scratch)
         scratch.replace(path)
     finally:
@@ -41,9 +45,9 @@ def discard(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_text(path: Path, text: str | bytes) -> None:
     """Replace a file's text. A file that already holds it is left untouched."""
-    content = text.encode()
+    content = text.encode(errors="backslashreplace") if isinstance(text, str) else text  # names may not be UTF-8
     if not path.is_file() or path.read_bytes() != content:
         with replacing(path) as scratch:
             scratch.write_bytes(content)

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple
 
 from naopipe.annotations import nao
 from naopipe.annotations.ego4d import read_sta_file
 from naopipe.annotations.errors import InputError
-from naopipe.annotations.samples import TRAIN, VALIDATION, Sample, SampleTable, StaObject
+from naopipe.annotations.samples import Sample, SampleTable, StaObject
 
 Size = tuple[int, int]
 """Height and width."""
@@ -22,51 +23,64 @@ class Label(NamedTuple):
     video_id: str
     objects: tuple[StaObject, ...]
     frame_size: Size | None
-    """That the boxes were drawn at, if the file says."""
+    """The size that the boxes were drawn at, if the file says."""
     gap_seconds: float | None
     frame_seconds: float | None
     slack_seconds: float
     """How far `frame_seconds` may be off."""
     row: nao.NaoLabel | None = None
-    """If the file is a CSV."""
+    """The row itself, if the file is a CSV."""
 
 
 class LabelSet:
-    """Files in our CSV layout or Ego4D's JSON. They replace the data set's objects in the splits that they touch."""
+    """Label files in naopipe's CSV layout or Ego4D's JSON layout.
 
-    def __init__(self, paths: Sequence[Path]) -> None:
-        self.paths = paths
+    In each split of `table` that the files touch, they replace the data set's own objects.
+    """
+
+    def __init__(self, paths: Sequence[Path], table: SampleTable | None = None) -> None:
+        self.paths, self._table = list(paths), table or SampleTable.empty()
         self.labels: dict[str, Label] = {}
+        self.infos: dict[Path, dict[str, Any]] = {}
+        """What each CSV's JSON twin says of how it was made; nothing if it has no twin."""
+        self.ids: dict[Path, list[str]] = {}
+        """The samples that each file labels."""
         for path in paths:
-            for sample_id, label in (_read_json if path.suffix.lower() == ".json" else _read_csv)(path).items():
+            if path.suffix.lower() == ".json":
+                own = _read_json(path)
+            else:
+                self.infos[path] = nao.read_info(path)
+                own = _read_csv(path, self.infos[path])
+            self.ids[path] = list(own)
+            for sample_id, label in own.items():
                 earlier = self.labels.setdefault(sample_id, label)
                 if [each[:3] for each in earlier.objects] != [each[:3] for each in label.objects]:
                     raise InputError(f"{earlier.path} and {path} differ on {sample_id}. Give one of them.")
+        self.splits = {sample.split for sample in self._table.samples if sample.id in self.labels}
+
+    @cached_property
+    def rows(self) -> dict[str, nao.NaoLabel]:
+        """The CSV files' rows, by sample id."""
+        return {sample_id: label.row for sample_id, label in self.labels.items() if label.row}
 
     @property
-    def gap_seconds(self) -> float | None:
-        """That of the first file, if curation recorded it."""
-        return next((label.gap_seconds for label in self.labels.values()), None)
+    def video_sizes(self) -> dict[str, tuple[int, int]]:
+        """The width and height that each video was curated at."""
+        return {name: size for info in self.infos.values() for name, size in nao.video_sizes(info).items()}
 
-    def of(self, table: SampleTable) -> Self:
-        """Ties the labels to their data set, which `objects` needs."""
-        self._table = table
-        self.splits = {sample.split for sample in table.samples if sample.id in self.labels}
-        return self
+    def video_of(self, label: Label) -> dict[str, Any]:
+        """What curation recorded of the video file that a label was made from; nothing for other labels."""
+        video: dict[str, Any] = self.infos.get(label.path, {}).get("video_metadata", {}).get(label.video_id, {})
+        return video
 
     def objects(self, sample: Sample, frame_size: Size | None = None) -> tuple[StaObject, ...]:
-        """In pixels of a copy of the video that has `frame_size`; by default as they were drawn."""
+        """A sample's objects, in pixels of a copy of the video that has `frame_size`; by default as they were drawn."""
         objects, drawn_at = sample.objects, self._table.video_sizes.get(sample.video_id)
         if sample.split in self.splits:
             label = self.labels.get(sample.id)
             objects, drawn_at = (label.objects, label.frame_size or drawn_at) if label else ((), None)
             objects = tuple(each._replace(ttc_seconds=self._time_to_contact(sample, each)) for each in objects)
-        if not frame_size or not drawn_at or tuple(drawn_at) == tuple(frame_size):
-            return objects
-        scales = (frame_size[1] / drawn_at[1], frame_size[0] / drawn_at[0]) * 2
-        return tuple(
-            each._replace(box_xyxy=tuple(map(math.prod, zip(each.box_xyxy, scales, strict=True)))) for each in objects
-        )
+        return tuple(each._replace(box_xyxy=rescale(each.box_xyxy, drawn_at, frame_size)) for each in objects)
 
     def _time_to_contact(self, sample: Sample, labelled: StaObject) -> float:
         """NaN where there is nothing to learn: the other data sets observe every action up to the same gap."""
@@ -76,14 +90,19 @@ class LabelSet:
         return next(own, math.nan) if math.isnan(labelled.ttc_seconds) else labelled.ttc_seconds
 
 
-def curated_files(store: Path) -> list[Path]:
-    return [
-        path for split in (TRAIN, VALIDATION) if (path := store / "annotations" / f"ek100_nao_{split}.csv").is_file()
-    ]
+def rescale(box_xyxy: tuple[float, ...], drawn_at: Size | None, size: Size | None) -> tuple[float, ...]:
+    """Moves a box from one size of its frame to another. Where either is unknown, it stays."""
+    if not size or not drawn_at or tuple(drawn_at) == tuple(size):
+        return box_xyxy
+    return tuple(map(math.prod, zip(box_xyxy, (size[1] / drawn_at[1], size[0] / drawn_at[0]) * 2, strict=True)))
 
 
-def _read_csv(path: Path) -> dict[str, Label]:
-    info = nao.read_info(path)
+def same_proportions(first: Size, second: Size) -> bool:
+    """Whether one can be a resized copy of the other, and not a cropped or turned one."""
+    return math.isclose(first[1] / first[0], second[1] / second[0], rel_tol=0.02)
+
+
+def _read_csv(path: Path, info: dict[str, Any]) -> dict[str, Label]:
     sizes = {name: (height, width) for name, (width, height) in nao.video_sizes(info).items()}
     return {
         sample_id: Label(

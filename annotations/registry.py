@@ -1,5 +1,6 @@
 """Finding a model, backbone, detector or data set reader by name: one of naopipe's, or one in the user's own code."""
 
+import contextlib
 import functools
 import hashlib
 import importlib
@@ -7,11 +8,11 @@ import importlib.util
 import re
 import sys
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Generic, TypeVar, cast
+from typing import Generic, TypeVar, cast
 
 from naopipe.annotations.digests import file_digest
 from naopipe.annotations.errors import InputError
@@ -20,6 +21,7 @@ Kind = TypeVar("Kind")
 OWN_CODE = "FILE.py:NAME or module:NAME"
 _OWN_CODE = re.compile(r"(.+\.py|[A-Za-z_][\w.]*):([A-Za-z_]\w*)")
 _NOT_MODULES = ("hf", "precomputed")  # `hf:gpt2` names a model on the hub
+_imported_digests: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,10 @@ class Member(Generic[Kind]):
     attribute: str
     digest: str | None = None
     """The SHA-256 of the file that holds the user's own code, for cache keys. None for naopipe's members."""
+
+    @property
+    def file(self) -> Path:
+        return _find_file(self.module)
 
     def load(self) -> Kind:
         """Imports the code, and returns the class or function."""
@@ -92,15 +98,26 @@ def _import_own(module: str, digest: str) -> ModuleType:
     source = file.read_bytes()
     if hashlib.sha256(source).hexdigest() != digest:
         raise InputError(f"{file} has changed since the command started. Run it again.")
-    try:
-        if not module.endswith(".py"):
-            return importlib.import_module(module)
+    with blaming(file, "cannot be imported"):
+        if not module.endswith(".py"):  # a worker that outlives an edit must not run the old code under the new key
+            is_stale = _imported_digests.setdefault(module, digest) != digest
+            _imported_digests[module] = digest
+            return importlib.reload(importlib.import_module(module)) if is_stale else importlib.import_module(module)
         # From the bytes that were hashed: Python's cached bytecode can miss an edit that keeps the size and second.
-        own: Any = ModuleType(f"naopipe_own_{digest[:12]}")
+        own = ModuleType(f"naopipe_own_{digest[:12]}")
         own.__file__, sys.modules[own.__name__] = str(file), own
         exec(compile(source, file, "exec"), vars(own))
+        return own
+
+
+@contextlib.contextmanager
+def blaming(file: Path, what: str = "fails") -> Iterator[None]:
+    """Turns an error in the user's code into an `InputError` that names the file and the line."""
+    try:
+        yield
+    except InputError:
+        raise
     except Exception as error:  # the user's code can raise anything
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
-        place = f"{file}, line {lines[-1]}" if lines else file
-        raise InputError(f"{place} cannot be imported: {type(error).__name__}: {error}. Correct it.") from None
-    return cast(ModuleType, own)
+        place = f"{file}, line {lines[-1]}," if lines else file
+        raise InputError(f"{place} {what}: {type(error).__name__}: {error}. Correct it.") from error

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from naopipe.annotations.egtea import choose_fold
 from naopipe.annotations.ek55 import read_many_shot
@@ -23,6 +24,11 @@ from naopipe.annotations.tables import Row, read_rows
 
 RATE = 30
 _CLASSES = {"ek100": (97, 300), "ek55": (125, 352), "egtea": (19, 51)}
+_RULES: dict[str, dict[str, Any]] = {
+    "ek100": {"objective": "recall"},
+    "ek55": {"submission_version": "0.1"},
+    "egtea": {},
+}
 _TEST_FILES = {TEST: "test_timestamps.csv", "test_seen": "test_seen.csv", "test_unseen": "test_unseen.csv"}
 
 
@@ -61,7 +67,8 @@ def read_rulstm(dataset: str, path: Path, splits: Sequence[str] = ()) -> tuple[S
     )
     samples, vocabulary = unique_samples(rows, "id"), _read_vocabulary(dataset, folder["actions.csv"])
     name, subsets = f"{dataset}{number}-rulstm", _read_subsets(folder, samples)
-    return SampleTable(name, samples, vocabulary, subsets, {}, many_shot=read_many_shot(folder)), chosen
+    table = SampleTable(name, samples, vocabulary, subsets, many_shot=read_many_shot(folder), **_RULES[dataset])
+    return table, chosen
 
 
 def _read_vocabulary(dataset: str, path: Path) -> Vocabulary:

@@ -1,12 +1,16 @@
 """The sample table: what every data set is read into."""
 
-import dataclasses
+import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any, NamedTuple, Self
+from functools import cached_property
+from typing import Literal, NamedTuple, Self
 
+import msgspec
+
+from naopipe.annotations.errors import InputError
 from naopipe.annotations.tables import Row
 
 TRAIN, VALIDATION, TEST = "train", "validation", "test"
@@ -22,6 +26,7 @@ class Reason(StrEnum):
     VIDEO_MISSING = "video_missing"
     VIDEO_FAILED = "video_failed"
     VIDEO_PENDING = "video_pending"
+    DAMAGED_FRAME = "damaged_frame"
     NOUN_UNKNOWN_TO_DETECTOR = "noun_unknown_to_detector"
     NO_HELD_OBJECT = "no_held_object"
     HELD_OBJECT_DIFFERS = "held_object_differs"
@@ -56,11 +61,6 @@ class Sample(NamedTuple):
     objects: tuple[StaObject, ...] = ()
     """Ego4D's, the soonest first. Its verb and noun are the sample's, and its frame is the start."""
 
-    @property
-    def essence(self) -> tuple[object, ...]:
-        """What a model is trained on: a corrected narration or stop time is no reason to train again."""
-        return self[:7]
-
     def cutoff_seconds(self, gap_seconds: float) -> float:
         """The last moment that a model may see; negative if there is none."""
         return round(self.start_seconds - gap_seconds, 6)
@@ -72,68 +72,98 @@ class Vocabulary:
 
     verbs: list[str]
     nouns: list[str]
-    noun_synonyms: list[list[str]]
+    noun_synonyms: list[list[str]] = field(default_factory=list)
+
+    def extends(self, other: "Vocabulary") -> bool:
+        """Whether every class id of `other` means the same here."""
+        return self.verbs[: len(other.verbs)] == other.verbs and self.nouns[: len(other.nouns)] == other.nouns
 
 
 @dataclass(frozen=True)
 class Subsets:
     """What the data set's evaluation reports apart. A list is empty if its file is absent."""
 
-    tail_verbs: list[int]
-    tail_nouns: list[int]
-    unseen_participants: list[str]
+    tail_verbs: list[int] = field(default_factory=list)
+    tail_nouns: list[int] = field(default_factory=list)
+    unseen_participants: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class SampleTable:
-    """A data set's samples, in the order of its files."""
+    """A data set's samples, in the order of its files, and the rules by which it is used."""
 
     dataset: str
     samples: list[Sample]
     vocabulary: Vocabulary
-    subsets: Subsets
-    video_seconds: dict[str, float]
+    subsets: Subsets = field(default_factory=Subsets)
+    video_seconds: dict[str, float] = field(default_factory=dict)
     """Each video's length according to the data set, where it says."""
     video_sizes: dict[str, tuple[int, int]] = field(default_factory=dict)
-    """The height and width that each video's objects were annotated at."""
+    """The height and width that each video was annotated at, where the data set says."""
     clip_origins: dict[str, tuple[str, int]] = field(default_factory=dict)
     """For a video that is cut from a longer one: that one, and the frame at which it starts there."""
     many_shot: dict[str, list[list[int]]] = field(default_factory=dict)
     """By head, the classes that EK-55's official averages are over: each a verb, a noun, or both."""
+    has_objects: bool = False
+    """The data set marks next active objects itself. A sample's start is then its last observed frame, with no gap."""
+    needs_curation: bool = False
+    """A model that learns boxes must get them from curation or from label files."""
+    objective: Literal["recall", "accuracy"] = "accuracy"
+    """How its benchmark ranks actions: by mean top-5 recall, or by top-1 accuracy."""
+    submission_version: Literal["0.1", "0.2"] = "0.2"
+    """Of EPIC-KITCHENS' submission format, in which action scores are written."""
+    named_in_keys: bool = True
+    """Data sets share video names, so a product's key has the data set's name. Only EK-100's keys go without."""
+    reader_digest: str = ""
+    """The SHA-256 of the user's own reader, if one made this table. It is part of every key."""
+    notes: list[str] = field(default_factory=list)
+    """What the reader has to tell the user, such as how many boxes it dropped."""
 
     @classmethod
     def empty(cls) -> Self:
-        """For videos without labels."""
-        return cls("", [], Vocabulary([], [], []), Subsets([], [], []), {})
+        """The table of videos without labels."""
+        return cls("", [], Vocabulary([], []))
 
     @property
-    def has_objects(self) -> bool:
-        """The data set marks next active objects itself, on frames of its own choice."""
-        return bool(self.video_sizes)
+    def recipe(self) -> dict[str, str]:
+        """The data set's part of a product's key."""
+        name = {"dataset": self.dataset} if self.named_in_keys else {}
+        return name | ({"reader": self.reader_digest} if self.reader_digest else {})
+
+    @cached_property
+    def as_json(self) -> bytes:
+        return msgspec.json.encode(self)
+
+    @cached_property
+    def digest(self) -> str:
+        """Names the table by its content."""
+        return hashlib.sha256(self.as_json).hexdigest()[:16]
 
     def split(self, name: str) -> list[Sample]:
         return [sample for sample in self.samples if sample.split == name]
 
-    def to_json(self) -> dict[str, Any]:
-        return vars(self) | {
-            "vocabulary": dataclasses.asdict(self.vocabulary),
-            "subsets": dataclasses.asdict(self.subsets),
-        }
-
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> Self:
-        def read(row: list[Any]) -> Sample:
-            sample = Sample(*row)
-            if not sample.objects:
-                return Sample(*row[: Sample._fields.index("objects")])
-            return sample._replace(objects=tuple(StaObject(tuple(each[0]), *each[1:]) for each in sample.objects))
-
-        readers: dict[str, Callable[[Any], Any]] = {
-            "samples": lambda rows: list(map(read, rows)),
-            "vocabulary": lambda names: Vocabulary(**names),
-            "subsets": lambda lists: Subsets(**lists),
-        }
-        return cls(**fields | {name: reader(fields[name]) for name, reader in readers.items()})
+    def joined(self, splits: Collection[str], earlier: "SampleTable", kept_splits: Collection[str]) -> "SampleTable":
+        """This table, with `kept_splits` as the `earlier` one has them. A sample that has moved into `splits` stays."""
+        moved = {sample.id for sample in self.samples if sample.split in splits}
+        kept = [sample for sample in earlier.samples if sample.split in kept_splits and sample.id not in moved]
+        if set(kept) == {sample for sample in self.samples if sample.split in kept_splits}:
+            return self
+        labelled = next((sample for sample in kept if sample.verb is not None), None)
+        if labelled and not self.vocabulary.extends(earlier.vocabulary):
+            raise InputError(
+                f"The store has the {labelled.split} split with other verb or noun classes than these annotations. "
+                "Give annotations with every split and leave out --split, or choose another --store."
+            )
+        kept_ids = {sample.id for sample in kept}
+        return replace(
+            self,
+            samples=kept + [each for each in self.samples if each.split not in kept_splits and each.id not in kept_ids],
+            subsets=earlier.subsets if self.subsets == Subsets() else self.subsets,
+            video_seconds=earlier.video_seconds | self.video_seconds,
+            video_sizes=earlier.video_sizes | self.video_sizes,
+            clip_origins=earlier.clip_origins | self.clip_origins,
+            many_shot=earlier.many_shot | self.many_shot,
+        )
 
 
 def unique_samples(rows: Iterable[tuple[Row, Sample]], id_column: str) -> list[Sample]:

@@ -93,8 +93,8 @@ def write_objects(path: Path, ids: Sequence[str], predictions: ObjectPredictions
     _write(path, {"version": "1.0", "challenge": _STA_CHALLENGE, "results": {uid: found.get(uid, []) for uid in ids}})
 
 
-def write_actions(path: Path, ids: Sequence[str], predictions: ActionPredictions, dataset: str) -> None:
-    """Every id is written. One without predictions gets zeros, as the challenge's baseline gives."""
+def write_actions(path: Path, ids: Sequence[str], predictions: ActionPredictions, version: str) -> None:
+    """Writes EPIC-KITCHENS' format with every id. One without predictions gets zeros, as in the official baseline."""
     rows = {sample_id: row for row, sample_id in enumerate(predictions.ids)}
     verbs, nouns = (range(scores.shape[1]) for scores in (predictions.verbs, predictions.nouns))
     fillers = [f"{v},{n}" for v, n in itertools.islice(itertools.product(verbs, nouns), SUBMITTED_ACTIONS)]
@@ -111,7 +111,7 @@ def write_actions(path: Path, ids: Sequence[str], predictions: ActionPredictions
         by_verb, by_noun = (dict(enumerate(head[row].tolist())) for head in (predictions.verbs, predictions.nouns))
         return _Scores(by_verb, by_noun, actions)
 
-    header = {"version": "0.1"} if dataset.startswith("ek55") else {"version": "0.2"} | _SUPERVISION
+    header = {"version": version} | (_SUPERVISION if version == "0.2" else {})
     results = {sample_id: Raw(msgspec.json.encode(scores_of(rows.get(sample_id)))) for sample_id in ids}
     _write(path, header | {"challenge": "action_anticipation", "results": results})
 

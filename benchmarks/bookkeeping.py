@@ -13,10 +13,12 @@ import numpy as np
 from benchmarks.commands import run_naopipe
 from benchmarks.footage import SCRATCH, action_starts
 from naopipe.pipeline.config.layers import Config
-from naopipe.pipeline.curation.job import Curation
+from naopipe.pipeline.curation.stage import Curation
 from naopipe.pipeline.demo.data import write_actions, write_classes
-from naopipe.pipeline.extraction.job import Extraction
-from naopipe.pipeline.jobs.job import Job, Request
+from naopipe.pipeline.extraction.stage import extraction
+from naopipe.pipeline.jobs.plan import Plan, plan
+from naopipe.pipeline.jobs.request import Request
+from naopipe.pipeline.store.publishing import begin_job
 from naopipe.pipeline.store.records import Record, Source
 
 ROOT = SCRATCH / "bookkeeping"
@@ -24,8 +26,8 @@ NOUNS = [f"noun{number}" for number in range(300)]
 ACTIONS = 121
 
 
-def generated_rows(job: Job) -> dict[str, np.ndarray]:
-    if isinstance(job, Extraction):
+def generated_rows(job: Plan) -> dict[str, np.ndarray]:
+    if not isinstance(job.stage, Curation):
         return {name: np.zeros(ACTIONS) for name in ("a", "b", "c", "d")}
     random = np.random.default_rng(0)
 
@@ -43,15 +45,14 @@ def generated_rows(job: Job) -> dict[str, np.ndarray]:
     }
 
 
-def fill(job: Job, rows: dict[str, dict[str, np.ndarray]]) -> None:
+def fill(job: Plan, rows: dict[str, dict[str, np.ndarray]]) -> None:
     """Every video gets the same rows, by kind of product."""
-    job.store.create()
+    manifest = begin_job(job.asked, job.recipes)
     made_with = {"hands": "hand_object", "class_count": 300, "class_names": NOUNS}
-    for kind, product in job.products.items():
-        product.create(job.recipes[kind])
-        for video_id, cutoffs in job.cutoff_seconds.items():
-            sources = {"video": Source.at(job.videos[video_id]).record()}
-            with product.writer(video_id, len(cutoffs)) as writer:
+    for kind in job.stage.kinds:
+        for video_id, path in job.inputs.videos.items():
+            sources, cutoffs = {"video": Source.at(path).record()}, manifest.cutoff_seconds(video_id)
+            with manifest.product(kind).writer(video_id, len(cutoffs)) as writer:
                 writer.append(rows[kind])
                 writer.publish(Record(sources, list(cutoffs), cutoffs, 1080, 1920, 36000, 600, made_with))
 
@@ -86,8 +87,8 @@ def make_data_set(root: Path, videos: int, actions: int) -> Request:
 def make_store(videos: int) -> None:
     request = make_data_set(ROOT, videos, ACTIONS)
     (ROOT / "stricter.toml").write_text('[curation]\nmethod = "paper"\nnoun_threshold = 0.5')
-    for job in (Curation(request), Extraction(request)):
-        fill(job, dict.fromkeys(job.kinds, generated_rows(job)))
+    for job in (plan(request, Curation), plan(request, extraction)):
+        fill(job, dict.fromkeys(job.stage.kinds, generated_rows(job)))
 
 
 def main() -> None:

@@ -16,7 +16,7 @@ from naopipe.pipeline.curation.hindsight.gathering import SHORTLIST, TRACKS
 from naopipe.pipeline.curation.hindsight.moments import HANDLING, LOOKS, clip_seconds
 from naopipe.pipeline.curation.hindsight.motion import camera_flows
 from naopipe.pipeline.curation.hindsight.tracker import Tracker
-from naopipe.pipeline.curation.hindsight.wording import Sought
+from naopipe.pipeline.curation.hindsight.wording import ActionObject
 from naopipe.pipeline.curation.paper.cascade import HELD_OBJECTS
 from naopipe.pipeline.curation.settings import CurationSettings
 from naopipe.pipeline.runtime.hardware import Hardware
@@ -46,7 +46,7 @@ def main() -> None:
     tracker = Tracker(find_weights(settings.tracker).path, hardware)
     length = clip_seconds([Sample("", "", "", "", 5, 0, 0)], 1, 60).shape[1]
     clip, box = torch.zeros(1, length, 3, 480, 854, dtype=torch.uint8), torch.tensor([[100.0, 100, 300, 300]])
-    encoded, first, sought = tracker.encode(clip), torch.tensor([0]), [Sought(0, "cup", False, False, False)]
+    encoded, first, sought = tracker.encode(clip), torch.tensor([0]), [ActionObject(0, "cup", False, False, False)]
 
     detector = count_owlv2()
     crops = box.expand(1, len(LOOKS) * (SHORTLIST + TRACKS), 4)

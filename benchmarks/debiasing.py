@@ -12,8 +12,8 @@ import numpy as np
 from benchmarks.footage import SCRATCH
 from naopipe.annotations.datasets import read_dataset
 from naopipe.annotations.samples import by_video
-from naopipe.model.catalogue import build_trainer
 from naopipe.model.evaluation import evaluate_run
+from naopipe.model.training.setup import build_trainer
 from naopipe.pipeline.config.layers import Config
 from naopipe.pipeline.exchange.importing import import_features
 from tests.rows import write_hdf5
@@ -61,10 +61,11 @@ def main() -> None:
 
     trained = trainer_for("accuracy")
     state = trained.fit()
-    results = {"accuracy": state.history[state.best_epoch - 1]["metrics"]}
+    results = {"accuracy": state.best["metrics"]}
     retuned = trainer_for("recall")  # the same weights, with the strengths chosen for the other objective
     retuned.prepare()
-    results["recall"] = retuned.evaluate(trained.run.load_best(retuned.start()[0]))[1]
+    trained.run.load_best(model := retuned.start()[0])
+    results["recall"] = retuned.evaluate(model, {})["metrics"]
     for objective, metrics in results.items():
         print(f"\n{f'Tuned for {objective}':<24}{'strength':>9}", *(f"{name:>17}" for name in COLUMNS))
         for rule, figures in metrics["rules"]["simulated"].items():

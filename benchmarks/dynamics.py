@@ -12,8 +12,8 @@ import torch
 from benchmarks.learning import NETWORK
 from naopipe.model.naogat.losses import naogat_losses
 from naopipe.model.naogat.network import Dimensions, Naogat
+from naopipe.model.naogat.settings import NaogatSettings
 from naopipe.model.naogat.targets import Targets
-from naopipe.model.settings import NaogatSettings
 from naopipe.pipeline.loaders.clips import Clip
 
 STEPS, OBJECTS, CHANNELS = 4, 3, 4

@@ -8,15 +8,18 @@ import argparse
 from pathlib import Path
 
 from benchmarks.footage import SCRATCH
+from naopipe.annotations.labels import LabelSet
 from naopipe.annotations.layout import VIDEO_SUFFIXES, find_files
 from naopipe.annotations.references import read_truth_csv
 from naopipe.annotations.tables import read_rows
 from naopipe.cli.review_printing import share_text
 from naopipe.pipeline.config.layers import Config
-from naopipe.pipeline.curation.job import EVIDENCE, Curation
-from naopipe.pipeline.jobs.job import Request
+from naopipe.pipeline.curation.stage import Curation
+from naopipe.pipeline.jobs.plan import plan
+from naopipe.pipeline.jobs.request import Request
+from naopipe.pipeline.jobs.runner import run
 from naopipe.pipeline.review.audit import Judgement, judge, tally
-from naopipe.pipeline.review.label_files import LabelFiles
+from naopipe.pipeline.store.kinds import CURATION
 
 TRUTH = Path(__file__).with_name("ek100_mini_boxes.csv")
 ADDED_ACTIONS = Path(__file__).with_name("ek100_mini_added_actions.csv")
@@ -53,11 +56,11 @@ def link_inputs(data: Path, part: str) -> tuple[Path, Path]:
 def curate(videos: Path, annotations: Path, preset: str, gap: float, settings: dict) -> tuple[list[Judgement], float]:
     """The judged labels, and the seconds that the models took."""
     config = Config(preset, overrides={"clip": {"gap_seconds": gap}, "curation": settings})
-    job = Curation(Request(videos, annotations, videos.with_name(f"store-{gap}"), config))
-    summary = job.run()
+    job = plan(Request(videos, annotations, videos.with_name(f"store-{gap}"), config), Curation)
+    summary = run(job)
     assert not summary.failed, summary.failed
-    labels = LabelFiles.read([file.path for file in summary.labels.values()]).labels
-    stages = [job.products[EVIDENCE].entry(video).record.made_with["stage_seconds"] for video in summary.stored]
+    labels = LabelSet([file.path for file in summary.labels.values()]).rows
+    stages = [job.manifest.product(CURATION).entry(video).record.made_with["stage_seconds"] for video in summary.stored]
     seconds = sum(each.get("detector", 0) + each.get("hindsight", 0) for each in stages)
     return judge(labels, read_truth_csv(TRUTH, labels, within_seconds=0.001)), seconds
 

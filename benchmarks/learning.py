@@ -12,10 +12,12 @@ import numpy as np
 
 from benchmarks.footage import SCRATCH
 from benchmarks.scenes import generate
-from naopipe.model.catalogue import build_trainer
+from naopipe.model.training.setup import build_trainer
 from naopipe.pipeline.config.layers import Config
-from naopipe.pipeline.extraction.job import Extraction
-from naopipe.pipeline.jobs.job import Request
+from naopipe.pipeline.extraction.stage import extraction
+from naopipe.pipeline.jobs.plan import plan
+from naopipe.pipeline.jobs.request import Request
+from naopipe.pipeline.jobs.runner import run
 
 SWIN, RESNET = "hf:timm/swin_tiny_patch4_window7_224.ms_in1k", "hf:timm/resnet50.a1_in1k"
 VARIANTS = {
@@ -45,16 +47,21 @@ def extract(folder: Path, backbone: str, **settings: dict) -> str:
     config = Config(
         "small", overrides={"clip": {"frames": 8}, "extraction": models | settings.pop("extraction", {})} | settings
     )
-    summary = Extraction(
-        Request(folder / "videos", folder / "annotations", folder / "store", config, dataset="ego4d-sta")
-    ).run()
+    summary = run(
+        plan(
+            Request(folder / "videos", folder / "annotations", folder / "store", config, dataset="ego4d-sta"),
+            extraction,
+        )
+    )
     assert not summary.failed, summary.failed
     return summary.name
 
 
 def train(folder: Path, features: str, network: dict, **training: object) -> dict:
-    """The last epoch's metrics, so that the held-out scenes choose nothing."""
-    config = Config("small", overrides={"naogat": NETWORK | network, "training": TRAINING | training})
+    """The last epoch's metrics, after training on every training scene."""
+    config = Config(
+        "small", overrides={"naogat": NETWORK | network | {"held_out_share": 0}, "training": TRAINING | training}
+    )
     return build_trainer("naogat", folder / "store", config, features=features).fit().history[-1]["metrics"]
 
 

@@ -14,42 +14,42 @@ import numpy as np
 from benchmarks.commands import run_module
 from benchmarks.footage import SCRATCH
 from naopipe.pipeline.config.layers import Config
-from naopipe.pipeline.jobs.job import Job, Request
+from naopipe.pipeline.jobs import runner
+from naopipe.pipeline.jobs.plan import plan
+from naopipe.pipeline.jobs.request import Request
+from naopipe.pipeline.jobs.stage import Rows, Stage
 from naopipe.pipeline.video.writing import write_video
 
 ROOT = SCRATCH / "orchestration"
 MODES = {"inline": None, "flow": None, "dask": 2}
 
 
-class Idle(Job):
-    command, kinds, models = "idle", ("nothing",), "no model"
+class Idle(Stage):
+    command, kinds, description = "idle", ("nothing",), "no model"
 
-    @property
-    def recipes(self):
-        return {"nothing": {}}
+    def __init__(self, inputs):
+        pass
+
+    def recipe(self, kind):
+        return {}
 
     def row_bytes(self, kind):
         return 0
 
-    def detection_files(self, kind, video_id):
-        return {}
-
-    def load_models(self, kind):
-        pass
-
-    def compute_rows(self, work):
-        return {}
+    def choose_rows(self, samples, index):
+        return Rows.one_each([], np.empty((0, 1), np.intp))
 
 
 def run(mode: str) -> None:
-    job = Idle(Request(ROOT / "videos", None, ROOT / mode, Config(overrides={"cluster": {"workers": MODES[mode]}})))
+    config = Config(overrides={"cluster": {"workers": MODES[mode]}})
+    job = plan(Request(ROOT / "videos", None, ROOT / mode, config), Idle)
     if mode == "inline":
-        summary = job.run()
+        summary = runner.run(job)
     else:
         from naopipe.flows.launch import launch_job
 
         summary = launch_job(job)
-    sys.exit(summary.computed != list(job.videos))
+    sys.exit(summary.computed != list(job.inputs.videos))
 
 
 def main() -> None:

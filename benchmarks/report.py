@@ -19,6 +19,7 @@ from naopipe.annotations import nao
 from naopipe.annotations.samples import Sample, SampleTable, Subsets, Vocabulary
 from naopipe.pipeline.review.curation import moment_in_action
 from naopipe.pipeline.review.pictures import Moment
+from naopipe.pipeline.store.labels import label_file
 from naopipe.pipeline.store.manifests import Manifest
 from naopipe.pipeline.store.root import Store
 
@@ -53,7 +54,7 @@ def fill(count: int) -> None:
         ahead.hardlink_to(first)
     table = SampleTable("ek100", samples, VOCABULARY, Subsets([], [], []), {})
     Manifest(STORE, "curate-ek100-generated", "", {}, table, ["train"], 1.0, []).save()
-    path, size = STORE.label_file("ek100", "train"), {"frame_width": 1920, "frame_height": 1080}
+    path, size = label_file(STORE, "ek100", "train"), {"frame_width": 1920, "frame_height": 1080}
     nao.write_csv(path, labels)
     frames = {label.sample_id: nao.LabelledFrame(0, 1.0) for label in labels}
     info = {"video_metadata": {label.video_id: size for label in labels}}

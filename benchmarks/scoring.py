@@ -56,7 +56,7 @@ def main() -> None:
     ids = ids[: 9_668 * scale]
     pairs = np.broadcast_to(np.stack((np.arange(100) % 97, np.arange(100)), 1), (len(ids), 100, 2))
     verbs, nouns, actions = (random.random((len(ids), count)) for count in (97, 300, 100))
-    submissions.write_actions(submission, ids, ActionPredictions(ids, verbs, nouns, pairs, actions), "ek100")
+    submissions.write_actions(submission, ids, ActionPredictions(ids, verbs, nouns, pairs, actions), "0.2")
     write_actions(
         ROOT, "validation", [(name, "P01_01", 1, number % 97, number % 300) for number, name in enumerate(ids)]
     )

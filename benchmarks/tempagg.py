@@ -16,7 +16,7 @@ from benchmarks.footage import SCRATCH
 from benchmarks.timing import report
 from benchmarks.training import naopipe_rate, plain_rate
 from naopipe.model.caeaa.tempagg import NonLocal
-from naopipe.model.catalogue import build_trainer
+from naopipe.model.training.setup import build_trainer
 from naopipe.pipeline.config.layers import Config
 from naopipe.pipeline.exchange.importing import import_features
 from naopipe.pipeline.runtime.hardware import Hardware

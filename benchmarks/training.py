@@ -18,11 +18,13 @@ from benchmarks.bookkeeping import fill, make_data_set
 from benchmarks.footage import SCRATCH
 from benchmarks.timing import report, seconds
 from naopipe.annotations import nao
-from naopipe.model.catalogue import build_trainer
+from naopipe.model.training.setup import build_trainer
 from naopipe.model.training.trainer import Trainer
 from naopipe.pipeline.backbones.shapes import LAST_MAP_SHAPE, MAP_SHAPE
 from naopipe.pipeline.config.layers import Config
-from naopipe.pipeline.extraction.job import Extraction
+from naopipe.pipeline.extraction.stage import extraction
+from naopipe.pipeline.jobs.plan import plan
+from naopipe.pipeline.jobs.runner import run
 from naopipe.pipeline.runtime.hardware import Hardware
 
 ROOT = SCRATCH / "training"
@@ -30,7 +32,10 @@ STORE, LABELS, CLIPS_PER_VIDEO = ROOT / "store", ROOT / "labels.csv", 128
 
 
 def make_store(clips: int) -> None:
-    job, random = Extraction(make_data_set(ROOT, clips // CLIPS_PER_VIDEO, CLIPS_PER_VIDEO)), np.random.default_rng(0)
+    job, random = (
+        plan(make_data_set(ROOT, clips // CLIPS_PER_VIDEO, CLIPS_PER_VIDEO), extraction),
+        np.random.default_rng(0),
+    )
     shapes = {"maps": (8, *MAP_SHAPE), "last_map": LAST_MAP_SHAPE}
     features = {
         name: random.standard_normal((CLIPS_PER_VIDEO, *shape), "f4").astype("f2") for name, shape in shapes.items()
@@ -46,19 +51,26 @@ def make_store(clips: int) -> None:
         "frame_seconds": np.zeros((CLIPS_PER_VIDEO, 8)),
     }
     fill(job, {"features": features | times, "detections": detections})
-    job.run()
+    run(job)
     nao.write_csv(
-        LABELS, [nao.NaoLabel(s.id, s.video_id, s.verb, s.noun, 0, (500, 300, 900, 700)) for s in job.table.samples]
+        LABELS,
+        [nao.NaoLabel(s.id, s.video_id, s.verb, s.noun, 0, (500, 300, 900, 700)) for s in job.inputs.table.samples],
     )
 
 
 def trainer_with(precision: str = "auto", network: dict | None = None, **training: object) -> Trainer:
-    config = Config(overrides={"training": training, "naogat": network or {}, "compute": {"precision": precision}})
+    config = Config(
+        overrides={
+            "training": training,
+            "naogat": {"held_out_share": 0} | (network or {}),
+            "compute": {"precision": precision},
+        }
+    )
     return build_trainer("naogat", STORE, config, labels=[LABELS])
 
 
-def concatenate(task, samples) -> list[torch.Tensor]:
-    return [torch.cat(column) for column in zip(*(task.read([sample]) for sample in samples), strict=True)]
+def concatenate(task, data, samples) -> list[torch.Tensor]:
+    return [torch.cat(column) for column in zip(*(task.read(data, [sample]) for sample in samples), strict=True)]
 
 
 def plain_rate(trainer: Trainer, epochs: int, model: torch.nn.Module | None = None) -> float:
@@ -67,10 +79,10 @@ def plain_rate(trainer: Trainer, epochs: int, model: torch.nn.Module | None = No
     model = (model or task.build_model()).to(device)
     optimizer = torch.optim.AdamW(model.parameters())
     loader = DataLoader(
-        task.samples["train"],
+        trainer.data["train"].samples,
         trainer.settings.batch_size,
         shuffle=True,
-        collate_fn=partial(concatenate, task),
+        collate_fn=partial(concatenate, task, trainer.data["train"]),
         num_workers=len(os.sched_getaffinity(0)),
         persistent_workers=True,
         multiprocessing_context="spawn",
@@ -83,7 +95,7 @@ def plain_rate(trainer: Trainer, epochs: int, model: torch.nn.Module | None = No
             sum(losses.values()).backward()
             optimizer.step()
 
-    return len(task.samples["train"]) / seconds(epoch, warm_up=1, repeats=epochs)
+    return len(trainer.data["train"].samples) / seconds(epoch, warm_up=1, repeats=epochs)
 
 
 def naopipe_rate(trainer: Trainer, epochs: int, before=lambda: None) -> float:

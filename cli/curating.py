@@ -45,9 +45,9 @@ def curate_ek100(
 ) -> None:
     """Find each EK-100 action's object on its last observed frame, and write the label files."""
     from naopipe.pipeline.config.layers import Config
-    from naopipe.pipeline.curation.job import Curation
+    from naopipe.pipeline.curation.stage import Curation
     from naopipe.pipeline.detectors.specs import assign_roles
-    from naopipe.pipeline.jobs.job import Request
+    from naopipe.pipeline.jobs.request import Request
 
     overrides: Overrides = {
         "clip": {"gap_seconds": gap},
@@ -57,7 +57,7 @@ def curate_ek100(
         "cluster": {"workers": workers, "scheduler": scheduler},
     }
     run_job(
-        Curation(Request(videos, annotations, store, Config(preset, config, overrides), splits or (), dry_run)), inline
+        Request(videos, annotations, store, Config(preset, config, overrides), splits or (), dry_run), Curation, inline
     )
 
 
@@ -73,12 +73,10 @@ def audit(
     """Measure how many boxes are right, by step, score and noun."""
     from naopipe.cli import review_printing
     from naopipe.pipeline.review import audit
-    from naopipe.pipeline.review.label_files import LabelFiles
 
     if bool(store) == bool(labels) or (labels and splits):
         raise InputError("Give either --store, with --split if you like, or --labels.")
-    files = LabelFiles.of_store(store, splits or ()) if store else LabelFiles.read(labels or ())
-    result = audit.audit(files, truth, min_iou=iou, within_seconds=within)
+    result = audit.audit(store or labels or (), truth, splits=splits or (), min_iou=iou, within_seconds=within)
     if as_json:
         print(json.dumps(result))
     else:
@@ -94,6 +92,7 @@ def report(
     out: Annotated[Path | None, Option(help="The page's folder.", show_default="report, in the store or run")] = None,
     splits: Annotated[list[str] | None, Option("--split", help="Repeat for several splits of labels.")] = None,
     frames: Annotated[int, Option(min=0, help="The most frames to show.")] = 2000,
+    model: options.OwnModel = None,
     device: options.Device = None,
 ) -> None:
     """Write a page on the labels, where boxes can be corrected, or on a training run. It opens without a server."""
@@ -106,7 +105,7 @@ def report(
         if splits and splits[1:]:
             raise InputError("A run's report is on one split. Give --split once.")
         result = report_run(
-            run, store=store, videos=videos, out=out, split=split, frames=frames, device=device or "auto"
+            run, store=store, videos=videos, out=out, split=split, frames=frames, model=model, device=device or "auto"
         )
     elif store:
         from naopipe.pipeline.review.curation import report_curation

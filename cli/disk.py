@@ -1,5 +1,6 @@
 """What takes up a store's disk, and the command that frees it."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -15,14 +16,17 @@ def prune(
     jobs: Annotated[
         list[str] | None, Option("--job", help="Give up this job, by its name in `status`; repeat for several.")
     ] = None,
+    runs: Annotated[
+        list[Path] | None, Option("--forget-run", help="A deleted run that lay outside the store; repeat for several.")
+    ] = None,
     dry_run: options.DryRun = False,
 ) -> None:
-    """Delete what killed commands left, and the products that no job and no run in the store uses."""
+    """Delete what killed commands left, and the features that no job and no run uses."""
     from rich.filesize import decimal
 
     from naopipe.pipeline.store import pruning
 
-    sizes = pruning.prune(store, jobs or (), dry_run=dry_run)
+    sizes = pruning.prune(store, jobs or (), runs or (), dry_run=dry_run)
     for path, size in sizes.items():
         print(f"{decimal(size):>10}  {path}")
     for job in jobs or ():
@@ -37,17 +41,29 @@ def show(usage: "Usage") -> None:
     for each in usage.products:
         users = ", ".join(each.jobs + each.runs) or ("users unknown" if usage.unreadable else "unused")
         print(f"{decimal(each.bytes):>10}  {each.name}: {each.videos} videos; {users}")
+    if usage.superseded:
+        users = ", ".join(sorted({run for each in usage.superseded for run in each.runs})) or "unused"
+        total = decimal(sum(each.bytes for each in usage.superseded))
+        print(f"{total:>10}  {len(usage.superseded)} entries that newer ones have replaced; {users}")
     for name, size in usage.folders.items():
         print(f"{decimal(size):>10}  {name}")
     if usage.leftovers:
         print(f"{decimal(sum(usage.leftovers.values())):>10}  unfinished files of running or killed commands")
-    if usage.leftovers or not all(each.is_used for each in usage.products):
+    if (
+        usage.leftovers
+        or not all(each.is_used for each in usage.products)
+        or not all(each.runs for each in usage.superseded)
+    ):
         print("`naopipe prune` deletes what is unused or left over.")
 
 
 def as_json(usage: "Usage") -> dict[str, Any]:
     products = [vars(each) for each in usage.products]
-    return {"products": products, "folders": usage.folders, "leftover_bytes": sum(usage.leftovers.values())}
+    sizes = {
+        "superseded_bytes": sum(each.bytes for each in usage.superseded),
+        "leftover_bytes": sum(usage.leftovers.values()),
+    }
+    return {"products": products, "folders": usage.folders} | sizes
 
 
 COMMANDS = (prune,)

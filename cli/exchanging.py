@@ -13,7 +13,7 @@ def import_(
     source: Annotated[Path, Argument(help="The folder of one of RULSTM's LMDBs, or an HDF5 file.")],
     store: options.Store,
     annotations: Annotated[Path | None, Option(help="The data set's annotation files, which training needs.")] = None,
-    dataset: options.DatasetName = options.Dataset.EK100,
+    dataset: options.DatasetName = "ek100",
     splits: Annotated[list[str] | None, Option("--split", help="Repeat for several.", show_default="all")] = None,
     gap: options.Gap = None,
     name: Annotated[str | None, Option(help="What `train --features` calls it.", show_default="the source's")] = None,
@@ -27,7 +27,7 @@ def import_(
     from naopipe.pipeline.exchange.importing import import_features
 
     clock = {"gap_seconds": gap, "rate": rate, "first_seconds": first_row}
-    summary = import_features(source, store, annotations, dataset.value, splits or (), name=name, **clock)
+    summary = import_features(source, store, annotations, dataset, splits or (), name=name, **clock)
     printing.outcome(summary)
     raise Exit(1 if summary.failed else 0)
 

@@ -18,11 +18,13 @@ def extract_features(
     annotations: Annotated[
         Path | None, Option(help="The data set's annotation files. Without them, windows slide over every video.")
     ] = None,
-    dataset: options.DatasetName = options.Dataset.EK100,
+    dataset: options.DatasetName = "ek100",
     splits: options.Splits = None,
     gap: options.Gap = None,
     detector: Annotated[str | None, Option(help=f"none, {options.SPECS}.")] = None,
-    backbone: Annotated[str | None, Option(help="hf:MODEL_ID, or a file or URL of Video Swin-T weights.")] = None,
+    backbone: Annotated[
+        str | None, Option(help="hf:MODEL_ID, a file or URL of Video Swin-T weights, or your own as FILE.py:NAME.")
+    ] = None,
     window: Annotated[int | None, Option(help="Frames in a clip or window.", show_default="16")] = None,
     fps: Annotated[float | None, Option(help="The rate at which they are taken.", show_default="4")] = None,
     stride: Annotated[
@@ -44,8 +46,8 @@ def extract_features(
 ) -> None:
     """Store features and detections: of each sample's clip, or of windows that slide over any videos."""
     from naopipe.pipeline.config.layers import Config
-    from naopipe.pipeline.extraction.windows import plan_extraction
-    from naopipe.pipeline.jobs.job import Request
+    from naopipe.pipeline.extraction.stage import extraction
+    from naopipe.pipeline.jobs.request import Request
 
     overrides: Overrides = {
         "clip": {"gap_seconds": gap, "frames": window, "frames_per_second": fps},
@@ -55,8 +57,8 @@ def extract_features(
         "cluster": {"workers": workers, "scheduler": scheduler},
     }
     settings = Config(preset, config, overrides)
-    request = Request(videos, annotations, store, settings, splits or (), dry_run, dataset.value, labels or ())
-    run_job(plan_extraction(request), inline)
+    request = Request(videos, annotations, store, settings, splits or (), dry_run, dataset, labels or ())
+    run_job(request, extraction, inline)
 
 
 COMMANDS = (extract_features,)

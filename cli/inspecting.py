@@ -16,20 +16,23 @@ def status(
 ) -> None:
     """Show which videos are stored, failed and missing, and what takes up the disk."""
     from naopipe.cli import disk, printing
+    from naopipe.pipeline.store.labels import kept_label_sets
     from naopipe.pipeline.store.root import Store
     from naopipe.pipeline.store.summary import read_status
     from naopipe.pipeline.store.usage import read_usage
 
     summaries, usage = read_status(store, verify=verify), read_usage(Store(store))
+    label_sets = kept_label_sets(Store(store))
     if as_json:
         jobs = [
             {name: value for name, value in vars(each).items() if name not in ("computed", "labels")}
             for each in summaries
         ]
-        print(json.dumps({"jobs": jobs, "disk": disk.as_json(usage)}))
+        print(json.dumps({"jobs": jobs, "label_sets": list(map(str, label_sets)), "disk": disk.as_json(usage)}))
     else:
         for summary in summaries:
             printing.summary(summary)
+        printing.label_sets(label_sets)
         disk.show(usage)
     raise Exit(1 if any(summary.damaged for summary in summaries) else 0)
 

@@ -1,12 +1,27 @@
 """The `naopipe` command. Each command imports what it needs when it runs, so that `--help` answers at once."""
 
 import errno
+import io
 import sys
+from collections import Counter
+from typing import Any
 
 import typer
+from typer.core import TyperCommand
 
 from naopipe.annotations.errors import InputError, UnfinishedError
 from naopipe.cli import curating, disk, exchanging, extracting, inspecting, modelling, running
+
+
+class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuses an option that is given twice and takes one value, of which Typer would silently use the last."""
+        for option, count in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
+            if count > 1 and not option.multiple:
+                names = "/".join([*option.opts, *option.secondary_opts])
+                raise InputError(f"{names} is given {count} times, and `{ctx.command_path}` takes it once. Keep one.")
+        return super().parse_args(ctx, args)
+
 
 app = typer.Typer(
     help="Next-active-object labels, cached video features and anticipation models for egocentric video.",
@@ -16,10 +31,13 @@ app = typer.Typer(
 )
 for module in (curating, extracting, modelling, inspecting, disk, exchanging, running):
     for command in module.COMMANDS:
-        app.command()(command)
+        app.command(cls=Command)(command)
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a file's name may not be UTF-8
     try:
         app()
     except InputError as error:

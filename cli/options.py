@@ -1,26 +1,28 @@
 """Options that several commands share."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
+from naopipe.annotations.datasets import DATASETS
 from naopipe.annotations.errors import InputError
 
-
-class Dataset(StrEnum):
-    EK100 = "ek100"
-    EK55 = "ek55"
-    EGTEA = "egtea"
-    EGO4D_STA = "ego4d-sta"
-
-
-SPECS = "faster-rcnn:WEIGHTS, hand-object:WEIGHTS, detectron2:CONFIG,WEIGHTS, hf:MODEL_ID or precomputed:DIR"
+SPECS = (
+    "faster-rcnn:WEIGHTS, hand-object:WEIGHTS, detectron2:CONFIG,WEIGHTS, hf:MODEL_ID, precomputed:DIR or FILE.py:NAME"
+)
 
 Videos = Annotated[Path, Option(help="The videos: either official tree, a flat folder or one file.")]
 Annotations = Annotated[Path, Option(help="The folder with the official EPIC_100_*.csv files.")]
-DatasetName = Annotated[Dataset, Option("--dataset", help="What the annotations are of.")]
+DatasetName = Annotated[
+    str,
+    Option(
+        "--dataset", help=f"What the annotations are of: {', '.join(DATASETS)}, or your own reader as FILE.py:NAME."
+    ),
+]
+OwnModel = Annotated[
+    str | None, Option("--model", help="FILE.py:CLASS, for a run of your own model. This runs its code.")
+]
 Labels = Annotated[
     list[Path] | None,
     Option(

@@ -1,8 +1,9 @@
 """Results as text, on stdout."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -11,10 +12,6 @@ from rich.table import Table
 
 from naopipe.annotations.nao import Step
 from naopipe.pipeline.store.summary import Forecast, LabelFile, Summary
-
-if TYPE_CHECKING:
-    from naopipe.model.training.runs import RunState
-    from naopipe.model.training.trainer import Trainer
 
 _console = Console(markup=False, highlight=False, emoji=False)
 
@@ -53,22 +50,15 @@ def summary(result: Summary) -> None:
     for name, videos in {"missing": result.missing, "pending": result.pending}.items():
         if videos:
             say(f"  {name}: {' '.join(videos)}")
+    for note in result.notes:
+        say(f"  {note}")
 
 
-def training_plan(trainer: "Trainer") -> None:
-    clips = "; ".join(map(trainer.task.describe, trainer.task.samples))
-    done, remaining = len(trainer.state.history), trainer.remaining_epochs
-    say(f"{trainer.run.path}: {clips}; {done} epochs done, {remaining or 'nothing'} to do.")
-
-
-def run(path: Path, state: "RunState") -> None:
-    from naopipe.cli import scores
-    from naopipe.model.metrics.submissions import flatten
-
-    metrics = state.history[state.best_epoch - 1]["metrics"]
-    say(f"Best epoch {state.best_epoch} of {len(state.history)}, on {metrics['actions']} {state.split} actions.")
-    scores.figures(flatten(metrics))
-    say(f"Checkpoints, metrics.json and TensorBoard logs: {path}")
+def label_sets(paths: Sequence[Path]) -> None:
+    if paths:
+        say("Label sets, the oldest first. `train --labels` takes any of them.")
+    for path in paths:
+        say(f"  {datetime.fromtimestamp(path.stat().st_mtime):%Y-%m-%d %H:%M}  {path}")
 
 
 def detections(found: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:

@@ -10,36 +10,36 @@ from naopipe.cli import options
 
 if TYPE_CHECKING:
     from naopipe.pipeline.config.layers import Config
-    from naopipe.pipeline.jobs.job import Job
+    from naopipe.pipeline.jobs.request import Request
+    from naopipe.pipeline.jobs.stage import StageBuilder
 
 
-def run_job(job: "Job", inline: bool) -> None:
+def run_job(request: "Request", stage: "StageBuilder", inline: bool) -> None:
     from naopipe.cli import printing
+    from naopipe.pipeline.jobs.plan import plan
+    from naopipe.pipeline.jobs.runner import run
 
-    check_settings(job.request.config, inline)
-    if job.request.dry_run:
-        printing.forecast(job.forecast())
-        show_job_script(job.request.config)
+    check_call(request.config, inline)
+    planned = plan(request, stage)
+    if request.dry_run:
+        printing.forecast(planned.forecast())
+        show_job_script(request.config)
         return
-    if inline or not job.pending:
-        summary = job.run()
+    if inline or not planned.pending:
+        summary = run(planned)
     else:
-        job.check()  # before the seconds that Prefect takes to import
+        planned.check()  # before the seconds that Prefect takes to import
         from naopipe.flows.launch import launch_job
 
-        summary = launch_job(job)
+        summary = launch_job(planned)
     printing.outcome(summary)
     raise Exit(1 if summary.failed else 0)
 
 
-def check_settings(config: "Config", inline: bool = False) -> None:
-    """One file serves every step, so each step points out a misspelt name in any section."""
-    import naopipe.model.settings
-    import naopipe.pipeline.curation.settings  # noqa: F401
-    from naopipe.pipeline.config.settings import ClusterSettings
+def check_call(config: "Config", inline: bool, model: str | None = None) -> None:
+    from naopipe.flows.settings import check_settings
 
-    config.check_names()
-    config.read(ClusterSettings)
+    check_settings(config, model)
     if inline and any(value is not None for value in config.overrides.get("cluster", {}).values()):
         raise InputError("--inline runs without Dask. Leave it out, or leave out --workers and --scheduler.")
 
@@ -62,9 +62,6 @@ def serve(
     name: Annotated[str | None, Option(help="Of the deployments.", show_default="the file's")] = None,
 ) -> None:
     """Register curation, extraction, training and their chain with a Prefect server, and run them when they are due."""
-    from naopipe.pipeline.config.layers import Config
-
-    check_settings(Config(file=config))
     from naopipe.flows.serving import serve_deployments
 
     serve_deployments(config, cron, timezone, name or config.stem)
@@ -75,14 +72,14 @@ def demo(
     device: options.Device = None,
 ) -> None:
     """Generate a tiny data set, then curate, extract and train on it with real weights."""
-    from naopipe.cli import printing
+    from naopipe.cli import printing, scores
     from naopipe.flows.demo import run_demo
     from naopipe.flows.launch import launch
 
     result = launch("demo", lambda: run_demo(folder, device))
     for summary in (result.curation, result.extraction):
         printing.outcome(summary)
-    printing.run(result.run.path, result.state)
+    scores.trained(result.trainer)
     printing.say(f"{len(result.pictures)} frames with their boxes: {folder / 'frames'}")
     raise Exit(1 if result.curation.failed or result.extraction.failed else 0)
 

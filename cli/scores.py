@@ -1,17 +1,52 @@
-"""Metrics as tables, on stdout."""
+"""A run's plan, and metrics as tables, on stdout."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from naopipe.cli.printing import counts_text, say, say_table
+from naopipe.annotations.samples import VALIDATION
+from naopipe.cli.printing import say, say_table
+from naopipe.model.metrics.submissions import flatten
+
+if TYPE_CHECKING:
+    from naopipe.model.training.trainer import Trainer
 
 _SUBSETS = ("overall", "unseen", "tail")
+_REASONS = {
+    "starts_too_early": "start too early in their video to be observed",
+    "after_video_end": "lie after the end of their video",
+    "video_missing": "are in videos that were missing at extraction",
+    "video_failed": "are in videos that could not be extracted",
+    "damaged_frame": "need a frame that is damaged",
+}
 
 
-def figures(values: Mapping[str, Any]) -> None:
-    """Whichever of the keys that docs/evaluation.md lists are there."""
-    if left_out := values.get("left_out"):
-        say(f"{sum(left_out.values())} actions have no clip and count as misses{counts_text(left_out)}.")
+def training_plan(trainer: "Trainer") -> None:
+    parts = (f"{len(data.samples)} {name} actions{trainer.task.describe(data)}" for name, data in trainer.data.items())
+    done, remaining = len(trainer.state.history), trainer.remaining_epochs
+    say(f"{trainer.run.path}: {'; '.join(parts)}; {done} epochs done, {remaining or 'nothing'} to do.")
+    for note in dict.fromkeys(note for data in trainer.data.values() for note in data.split.notes):
+        say(note)
+
+
+def trained(trainer: "Trainer") -> None:
+    state, metrics = trainer.state, trainer.state.best["metrics"]
+    title = f"Run {trainer.run.path}, {state.describe_best()}, on {metrics['actions']} {state.split} actions"
+    notes = (
+        [] if state.split == VALIDATION else ["There is no validation split, so these figures are of training videos."]
+    )
+    notes += ["These actions chose the checkpoint, so the figures are too high."] * (state.split == state.chosen_on)
+    figures(title, flatten(metrics) | {"notes": notes})
+    say(f"Checkpoints, config.toml, metrics.json and TensorBoard logs: {trainer.run.path}")
+
+
+def figures(title: str, values: Mapping[str, Any]) -> None:
+    """Prints whichever of the keys that docs/evaluation.md lists are there, under a title that says whose they are."""
+    say(f"{title}.")
+    for note in values.get("notes", ()):
+        say(note)
+    for reason, count in values.get("left_out", {}).items():
+        outcome = "They count as misses" if "overall" in values else "A submission has no prediction for them"
+        say(f"{count} actions {_REASONS[reason]} ({reason}). {outcome}.")
     if missing := values.get("actions_without_predictions"):
         say(f"{missing} actions have no prediction, and count as misses. The official script refuses such a file.")
     if "overall" in values:
@@ -41,8 +76,8 @@ def _objects(values: Mapping[str, Any]) -> None:
         say(f"{empty} images have no prediction. They are misses; the official script leaves them out.")
     if missed := values.get("missed_by_detector"):
         say(
-            f"{values['target_among_detections']:.1f}% of {values['boxes']} targets are among the input detections. "
-            f"Of {missed['boxes']} that are not, the model's best box finds {missed['found']}."
+            f"The detector proposed {values['target_among_detections']:.1f}% of the {values['boxes']} true boxes. "
+            f"It missed {missed['boxes']}, and the model's best box found {missed['found']} of those anyway."
         )
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import httpx
 from prefect.artifacts import create_progress_artifact, create_table_artifact, update_progress_artifact
-from prefect.events.worker import EventsWorker
 
+from naopipe.flows.prefect_internals import drop_unsent_events
 from naopipe.pipeline.store.summary import Summary
 
 SERVER_ERRORS = (httpx.HTTPError,)
@@ -56,16 +56,9 @@ def show_summary(command: str, summary: Summary) -> None:
 
 
 def show_table(key: str, description: str, rows: list[dict[str, Any]]) -> bool:
-    """Whether the server took it."""
+    """Adds a table to the flow run, and returns whether the server took it."""
     with contextlib.suppress(*SERVER_ERRORS):
         create_table_artifact(rows[:_MAX_ROWS], key=key, description=description)
         return True
     drop_unsent_events()
     return False
-
-
-def drop_unsent_events() -> None:
-    """At exit, Prefect would try for seconds to hand each one to the lost server: hours for a data set."""
-    with contextlib.suppress(AttributeError):  # there is no public way, so another release may have none
-        for service in list(EventsWorker._instances.values()):  # type: ignore[misc]
-            service._queue.queue.clear()

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import dask.config
@@ -23,21 +23,24 @@ _IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 
 @contextlib.contextmanager
-def connect(config: Config, workers: int | None = None) -> Iterator[Client]:
-    """`workers` replaces the number in the settings. A cluster that is started here ends with the block.
+def connect(config: Config, workers: int | None = None) -> Iterator[tuple[Client, Callable[[], None]]]:
+    """Yields a client, and a function that raises if no worker can be expected any more.
 
+    `workers` replaces the number in the settings. A cluster that is started here ends with the block.
     Whoever reaches a scheduler can run code on it, so those started here ask for keys that only this run has.
     """
     settings = config.read(ClusterSettings)
     workers = workers or settings.workers
     for library in ("distributed", "distributed.client", "dask_jobqueue"):  # Dask gives its client a level of its own
         logging.getLogger(library).setLevel(logging.CRITICAL)  # lost workers are reported by the videos' names
+    watch = None
     with contextlib.ExitStack() as stack:
         try:
             if settings.scheduler == SLURM:
-                from naopipe.flows.slurm import slurm_cluster
+                from naopipe.flows.slurm import JobWatch, slurm_cluster
 
-                runner = DaskTaskRunner(stack.enter_context(slurm_cluster(config, workers or 1, _NO_DASHBOARD)))
+                cluster = stack.enter_context(slurm_cluster(config, workers or 1, _NO_DASHBOARD))
+                runner, watch = DaskTaskRunner(cluster), JobWatch(cluster, config)
             elif settings.scheduler:
                 runner = DaskTaskRunner(address=settings.scheduler)
             else:
@@ -48,7 +51,7 @@ def connect(config: Config, workers: int | None = None) -> Iterator[Client]:
         except (OSError, RuntimeError, ValueError) as error:
             place = f"The scheduler {settings.scheduler}" if settings.scheduler else "A local Dask cluster"
             raise InputError(f"{place} cannot be used: {error}. Check it, or add --inline.") from None
-        yield client
+        yield client, watch.check if watch else lambda: None
 
 
 @contextlib.contextmanager

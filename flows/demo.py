@@ -5,22 +5,22 @@ from typing import NamedTuple
 
 from naopipe.annotations import nao
 from naopipe.flows.running import run_job
-from naopipe.model.catalogue import build_trainer
-from naopipe.model.training.runs import Run, RunState
+from naopipe.model.training.setup import build_trainer
+from naopipe.model.training.trainer import Trainer
 from naopipe.pipeline.config.layers import Config
-from naopipe.pipeline.curation.job import Curation
+from naopipe.pipeline.curation.stage import Curation
 from naopipe.pipeline.demo.data import generate
 from naopipe.pipeline.demo.pictures import save_pictures
-from naopipe.pipeline.extraction.job import Extraction
-from naopipe.pipeline.jobs.job import Request
+from naopipe.pipeline.extraction.stage import extraction
+from naopipe.pipeline.jobs.plan import plan
+from naopipe.pipeline.jobs.request import Request
 from naopipe.pipeline.store.summary import Summary
 
 
 class Demo(NamedTuple):
     curation: Summary
     extraction: Summary
-    run: Run
-    state: RunState
+    trainer: Trainer
     pictures: list[Path]
 
 
@@ -28,9 +28,10 @@ def run_demo(folder: Path, device: str | None = None) -> Demo:
     """`folder` gets `generated/`, `store/` and `frames/`."""
     config = Config("small", overrides={"compute": {"device": device}, "training": {"batch_size": 4, "epochs": 15}})
     request = Request(*generate(folder / "generated"), folder / "store", config)
-    curation = Curation(request)
-    curated, extracted = run_job(curation), run_job(Extraction(request))
+    curation = plan(request, Curation)
+    curated, extracted = run_job(curation), run_job(plan(request, extraction))
     labels = [label for file in curated.labels.values() for label in nao.read_csv(file.path).values()]
-    pictures = save_pictures(labels, curation.videos, curation.table.vocabulary, folder / "frames")
+    pictures = save_pictures(labels, curation.inputs.videos, curation.inputs.table.vocabulary, folder / "frames")
     trainer = build_trainer("naogat", request.store, config, features=extracted.name)
-    return Demo(curated, extracted, trainer.run, trainer.fit(), pictures)
+    trainer.fit()
+    return Demo(curated, extracted, trainer, pictures)

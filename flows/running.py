@@ -15,8 +15,9 @@ from prefect.states import Failed
 from naopipe.flows.artifacts import show_summary, show_table, showing_progress
 from naopipe.pipeline.config.layers import Config
 from naopipe.pipeline.config.settings import ClusterSettings
-from naopipe.pipeline.jobs.dispatch import Crew
-from naopipe.pipeline.jobs.job import Job
+from naopipe.pipeline.jobs.executor import Executor, LocalExecutor
+from naopipe.pipeline.jobs.plan import Plan
+from naopipe.pipeline.jobs.runner import run
 from naopipe.pipeline.store.summary import Summary
 
 if TYPE_CHECKING:
@@ -25,34 +26,33 @@ if TYPE_CHECKING:
 _MAX_TASKS = 1000  # a task costs the server about as much as a short video costs a worker
 
 
-def crew_for(job: Job) -> contextlib.AbstractContextManager[Crew]:
-    """Without a choice and without a second GPU, the one worker is this process."""
-    settings = job.request.config.read(ClusterSettings)
-    if not job.pending or not (settings.workers or settings.scheduler or job.compute.gpus_to_share() > 1):
-        return contextlib.nullcontext(job)
-    from naopipe.flows.crews import DaskCrew
+def executor_for(plan: Plan) -> contextlib.AbstractContextManager[Executor]:
+    """Dask's workers if they are asked for or there is a second GPU, and otherwise this process."""
+    settings = plan.inputs.request.config.read(ClusterSettings)
+    if not plan.pending or not (settings.workers or settings.scheduler or plan.compute.gpus_to_share() > 1):
+        return contextlib.nullcontext(LocalExecutor(plan))
+    from naopipe.flows.dask_executor import DaskExecutor
 
-    return contextlib.closing(DaskCrew(job))
+    return contextlib.closing(DaskExecutor(plan))
 
 
-def run_job(job: Job, crew: Crew | None = None) -> Summary:
-    """A task for each pending video. One that fails is a failed task, and the flow goes on."""
-    with contextlib.nullcontext(crew) if crew else crew_for(job) as chosen:
-        job.prepare(chosen)
-        tasks = _Tasks(chosen, only_failed=len(job.pending) > _MAX_TASKS)
-        rows = {video_id: max(1, count) for video_id, count in job.pending_rows.items()}
+def run_job(plan: Plan, executor: Executor | None = None) -> Summary:
+    """Runs a plan with a task for each pending video. One that fails is a failed task, and the flow goes on."""
+    with contextlib.nullcontext(executor) if executor else executor_for(plan) as chosen:
+        tasks = _TaskExecutor(chosen, only_failed=len(plan.pending) > _MAX_TASKS)
+        rows = {video_id: max(1, count) for video_id, count in plan.pending_rows.items()}
 
         def share_done() -> float:
             return sum(rows[video_id] for video_id in list(tasks.errors)) / sum(rows.values())
 
-        with showing_progress(job.command, share_done) if rows else contextlib.nullcontext():
-            summary = job.run(tasks)
-    show_summary(job.command, summary)
+        with showing_progress(plan.stage.command, share_done) if rows else contextlib.nullcontext():
+            summary = run(plan, tasks)
+    show_summary(plan.stage.command, summary)
     return summary
 
 
 def trains_here(config: Config) -> bool:
-    """Training is one process. Local workers would add nothing to it."""
+    """Whether training stays in this process. Local workers would add nothing to it."""
     return not config.read(ClusterSettings).scheduler
 
 
@@ -70,7 +70,7 @@ def run_training(trainer: "Trainer", build: Callable[[], "Trainer"], config: Con
         if trains_here(config):
             trainer.fit()
         else:
-            from naopipe.flows.crews import run_on_a_worker
+            from naopipe.flows.dask_executor import run_on_a_worker
 
             trainer.state = run_on_a_worker(config, lambda: build().fit())
     epochs = [
@@ -80,14 +80,14 @@ def run_training(trainer: "Trainer", build: Callable[[], "Trainer"], config: Con
     show_table("train-epochs", f"{trainer.run.path}, best epoch {trainer.state.best_epoch}", epochs)
 
 
-class _Tasks:
-    """A crew whose videos are Prefect tasks: all of them, or only the failed ones."""
+class _TaskExecutor:
+    """Wraps an executor so that its videos are Prefect tasks: all of them, or only the failed ones."""
 
-    def __init__(self, crew: Crew, *, only_failed: bool) -> None:
-        self.load, self.capacity, self.stop = crew.load, crew.capacity, crew.stop
-        self._crew, self._only_failed = crew, only_failed
+    def __init__(self, executor: Executor, *, only_failed: bool) -> None:
+        self.load, self.capacity, self.stop = executor.load, executor.capacity, executor.stop
+        self._executor, self._only_failed = executor, only_failed
         self.errors: dict[str, str | None] = {}
-        """Of the videos that have ended."""
+        """The error of each video that has ended, or None."""
 
         @task(name="video", task_run_name="{video_id}", cache_policy=NO_CACHE, persist_result=False)
         def video(video_id: str) -> State[None] | None:
@@ -100,11 +100,11 @@ class _Tasks:
         if not self._only_failed or self._error_of(video_id):
             state = self._task(video_id, return_state=True)
             if video_id not in self.errors:
-                state.result()  # raises what has stopped the crew
+                state.result()  # raises what has stopped the executor
         return self.errors[video_id]
 
     def _error_of(self, video_id: str) -> str | None:
         """The first call does the work."""
         if video_id not in self.errors:
-            self.errors[video_id] = self._crew.process(video_id)
+            self.errors[video_id] = self._executor.process(video_id)
         return self.errors[video_id]

@@ -8,55 +8,66 @@ from filelock import Timeout
 from prefect import State, flow, get_run_logger
 from prefect.states import Completed, Failed
 
+from naopipe.annotations.datasets import read_dataset
 from naopipe.annotations.errors import InputError, UnfinishedError
 from naopipe.annotations.samples import TEST
 from naopipe.flows.running import run_job, run_training
+from naopipe.flows.settings import check_settings
+from naopipe.model.registry import find_model
 from naopipe.pipeline.config.layers import Config
 from naopipe.pipeline.config.settings import DeploymentSettings
-from naopipe.pipeline.curation.job import Curation
-from naopipe.pipeline.extraction.windows import plan_extraction
+from naopipe.pipeline.curation.stage import Curation
+from naopipe.pipeline.extraction import stage as extraction_stage
 from naopipe.pipeline.jobs.arrivals import still_arriving
-from naopipe.pipeline.jobs.job import Job, Request
+from naopipe.pipeline.jobs.plan import Plan, plan
+from naopipe.pipeline.jobs.request import Request
 from naopipe.pipeline.store.root import Store
 
 
 @flow(name="curate-ek100", persist_result=False)
 def curation(config: Path) -> State[None]:
     """Label the new and changed videos."""
-    return _run(config, Round.curate)
+    return _run(config, ScheduledRun.curate)
 
 
 @flow(name="extract-features", persist_result=False)
 def extraction(config: Path) -> State[None]:
     """Store the features of the new and changed videos."""
-    return _run(config, Round.extract)
+    return _run(config, ScheduledRun.extract)
 
 
 @flow(name="train", persist_result=False)
 def training(config: Path) -> State[None]:
     """Train, if the features, the labels or the settings have changed."""
-    return _run(config, Round.train)
+    return _run(config, ScheduledRun.train)
 
 
 @flow(name="pipeline", persist_result=False)
 def chain(config: Path) -> State[None]:
     """Curate, extract and train, each as far as its inputs have changed."""
-    return _run(config, Round.chain)
+    return _run(config, ScheduledRun.chain)
 
 
-class Round:
+class ScheduledRun:
     """One scheduled run's steps, and what they have to tell."""
 
     def __init__(self, file: Path) -> None:
         self.settings = Config(file=file).read(DeploymentSettings)
-        self.config = Config(self.settings.preset, file)
+        model = None if self.settings.model == "none" else self.settings.model
+        self.config = check_settings(Config(self.settings.preset, file), model)
         self.notes: list[str] = []
         self.has_failures = False
         self._extracted: str | None = None
 
     def chain(self) -> None:
-        """Only EK-100 can be curated, CA-EAA uses no boxes, and videos without labels train nothing."""
-        if self.settings.annotations and self.settings.dataset == "ek100" and self.settings.model != "ca-eaa":
+        """Curates if the data set and the model call for it, extracts, and trains if there are labels."""
+        settings = self.settings
+        wants_boxes = settings.model == "none" or find_model(settings.model).spec.learns_boxes
+        if (
+            settings.annotations
+            and wants_boxes
+            and read_dataset(settings.dataset, settings.annotations)[0].needs_curation
+        ):
             self.curate()
         self.extract()
         if self.settings.annotations and self.settings.model != "none":
@@ -65,13 +76,15 @@ class Round:
     def curate(self) -> None:
         if not self.settings.annotations:
             raise InputError(f"Curation needs annotations. Add them under [deployment] in {self.config.file}.")
-        self._work(Curation(self._request([split for split in self.settings.splits if not split.startswith(TEST)])))
+        self._work(
+            plan(self._request([split for split in self.settings.splits if not split.startswith(TEST)]), Curation)
+        )
 
     def extract(self) -> None:
-        self._extracted = self._work(plan_extraction(self._request(self.settings.splits)))
+        self._extracted = self._work(plan(self._request(self.settings.splits), extraction_stage.extraction))
 
     def train(self) -> None:
-        from naopipe.model.catalogue import build_trainer
+        from naopipe.model.training.setup import build_trainer
 
         settings = self.settings
         features = settings.features or self._extracted
@@ -102,12 +115,12 @@ class Round:
             settle_seconds=settings.settle_seconds,
         )
 
-    def _work(self, job: Job) -> str:
+    def _work(self, job: Plan) -> str:
         summary = run_job(job)
         self.has_failures |= bool(summary.failed)
-        counts = {"new": summary.computed, "failed": summary.failed, "still being copied": job.arriving}
+        counts = {"new": summary.computed, "failed": summary.failed, "still being copied": job.inputs.arriving}
         told = [f"{len(videos)} {name}" for name, videos in counts.items() if videos or name == "new"]
-        self._note(f"{job.command}: {', '.join(told)}")
+        self._note(f"{job.stage.command}: {', '.join(told)}")
         return summary.name
 
     def _note(self, text: str) -> None:
@@ -115,10 +128,10 @@ class Round:
         get_run_logger().info("%s", text)
 
 
-def _run(file: Path, steps: Callable[[Round], None]) -> State[None]:
+def _run(file: Path, steps: Callable[[ScheduledRun], None]) -> State[None]:
     """Prefect's limit holds within one deployment, and while the server lives. The store's lock holds across all."""
     try:
-        work = Round(file)
+        work = ScheduledRun(file)
         store = Store(work.settings.store)
         store.exists()
         store.path.mkdir(parents=True, exist_ok=True)

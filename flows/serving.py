@@ -13,9 +13,7 @@ from prefect.types.entrypoint import EntrypointType
 from naopipe.annotations.errors import InputError
 from naopipe.flows import scheduled
 from naopipe.flows.launch import require_server
-from naopipe.model.settings import TrainingSettings
-from naopipe.pipeline.config import settings
-from naopipe.pipeline.curation.settings import CurationSettings
+from naopipe.flows.settings import SECTIONS
 from naopipe.pipeline.runtime.progress import console
 from naopipe.pipeline.store.root import Store
 
@@ -23,7 +21,7 @@ _ONE_AT_A_TIME = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyL
 
 
 def serve_deployments(file: Path, cron: str | None, timezone: str, name: str) -> None:
-    """Until it is interrupted. Only the chain has the schedule; the single steps run on request."""
+    """Serves the flows until it is interrupted. Only the chain has the schedule; the single steps run on request."""
     _check(file)
     schedule = _schedule(cron, timezone) if cron is not None else None
     if not get_current_settings().api.url:
@@ -53,17 +51,9 @@ def serve_deployments(file: Path, cron: str | None, timezone: str, name: str) ->
 
 
 def _check(file: Path) -> None:
-    """Now, and not in the night's first run."""
-    work = scheduled.Round(file)
-    for section in (
-        settings.ClipSettings,
-        CurationSettings,
-        settings.ExtractionSettings,
-        settings.WindowSettings,
-        settings.ComputeSettings,
-        settings.SlurmSettings,
-        TrainingSettings,
-    ):
+    """Finds mistakes in the file now, and not in the night's first run."""
+    work = scheduled.ScheduledRun(file)
+    for section in SECTIONS:
         work.config.read(section)
     Store(work.settings.store).exists()
     for path in (work.settings.videos, work.settings.annotations, *work.settings.labels):

@@ -8,10 +8,14 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+import threading
+import time
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from naopipe.annotations.errors import InputError
+from distributed import Scheduler, SchedulerPlugin
+
+from naopipe.annotations.errors import InputError, UnfinishedError
 from naopipe.pipeline.config.layers import Config
 from naopipe.pipeline.config.settings import ComputeSettings, SlurmSettings
 from naopipe.pipeline.runtime.progress import console
@@ -21,6 +25,9 @@ _on_ctrl_c = signal.getsignal(signal.SIGINT)
 from dask_jobqueue.slurm import SLURMCluster, SLURMJob  # noqa: E402
 
 signal.signal(signal.SIGINT, _on_ctrl_c)
+
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 2.0, 60.0
+_LOG_LINES = 15
 
 
 @contextlib.contextmanager
@@ -45,8 +52,63 @@ def slurm_cluster(config: Config, workers: int, scheduler_options: dict[str, Any
         yield cluster
 
 
+class JobWatch:
+    """Notices when every job has ended without connecting, as after a mistake in the prologue. Dask would wait on."""
+
+    def __init__(self, cluster: SLURMCluster, config: Config) -> None:
+        self._cluster, self._folder = cluster, config.read(SlurmSettings).folder.absolute()
+        self._arrivals, self._lock = _Arrivals(), threading.Lock()
+        self._pause_seconds, self._due = _FIRST_PAUSE_SECONDS, time.monotonic() + _FIRST_PAUSE_SECONDS
+        cluster.scheduler.add_plugin(self._arrivals)
+
+    def check(self) -> None:
+        """Raises `UnfinishedError` with the end of a dead job's log. It asks SLURM ever more rarely."""
+        with self._lock:
+            if time.monotonic() < self._due:
+                return
+            self._pause_seconds = min(2 * self._pause_seconds, _LONGEST_PAUSE_SECONDS)
+            self._due = time.monotonic() + self._pause_seconds
+        jobs = {str(name): job.job_id for name, job in list(self._cluster.workers.items())}
+        if (
+            not jobs
+            or not all(jobs.values())
+            or not self._arrivals.names.isdisjoint(jobs)
+            or _any_queued(jobs.values())
+        ):
+            return
+        log = self._folder / f"{min(jobs.values())}.log"
+        lines = (
+            log.read_text(errors="replace").splitlines(keepends=True)[-_LOG_LINES:]
+            if log.is_file()
+            else ["(SLURM wrote no log)\n"]
+        )
+        raise UnfinishedError(
+            "SLURM", f"its jobs ended before they connected. {log} ends with:\n{''.join(lines).rstrip()}"
+        )
+
+
+class _Arrivals(SchedulerPlugin):
+    """The names of the workers that have connected. Such a job is replaced when it ends."""
+
+    def __init__(self) -> None:
+        self.names: set[str] = set()
+
+    def add_worker(self, scheduler: Scheduler, worker: str) -> None:
+        self.names.add(str(scheduler.workers[worker].name))
+
+
+def _any_queued(job_ids: Iterable[str]) -> bool:
+    """Whether SLURM still has any of these jobs, waiting or running. If it does not answer, it may."""
+    if not shutil.which("squeue"):
+        return True
+    answer = subprocess.run(
+        ["squeue", "--noheader", "--format=%i", f"--jobs={','.join(job_ids)}"], capture_output=True, text=True
+    )
+    return bool(answer.stdout.strip()) or (answer.returncode != 0 and "Invalid job id" not in answer.stderr)
+
+
 def job_script(config: Config) -> str:
-    """But for the scheduler's address and the files of the keys, which exist only during a run."""
+    """Each worker's script, but for the scheduler's address and the keys' files, which exist only during a run."""
     return str(_WorkerJob("tls://SCHEDULER", "NAME", **_job_options(config)).job_script())
 
 

@@ -7,11 +7,13 @@ from typing import Any
 from prefect import flow
 
 from naopipe.flows.running import run_job, run_training
+from naopipe.flows.settings import check_settings
 from naopipe.pipeline.config.layers import Config
-from naopipe.pipeline.curation.job import Curation
-from naopipe.pipeline.extraction.job import Extraction
-from naopipe.pipeline.extraction.windows import plan_extraction
-from naopipe.pipeline.jobs.job import Request
+from naopipe.pipeline.curation.stage import Curation
+from naopipe.pipeline.extraction.base import Extraction
+from naopipe.pipeline.extraction.stage import extraction
+from naopipe.pipeline.jobs.plan import plan
+from naopipe.pipeline.jobs.request import Request
 from naopipe.pipeline.store.summary import Summary
 
 Overrides = dict[str, dict[str, Any]]
@@ -28,7 +30,8 @@ def curate_ek100(
     overrides: Overrides | None = None,
 ) -> Summary:
     """Write next-active-object labels. `overrides` is shaped like the TOML file: {"clip": {"gap_seconds": 2}}."""
-    return run_job(Curation(Request(videos, annotations, store, Config(preset, config, overrides or {}), splits or ())))
+    settings = check_settings(Config(preset, config, overrides or {}))
+    return run_job(plan(Request(videos, annotations, store, settings, splits or ()), Curation))
 
 
 @flow(name=Extraction.command, persist_result=False)
@@ -44,9 +47,9 @@ def extract_features(
     labels: list[Path] | None = None,
 ) -> Summary:
     """Store every sample's feature maps and detections; without annotations, those of sliding windows."""
-    settings = Config(preset, config, overrides or {})
+    settings = check_settings(Config(preset, config, overrides or {}))
     return run_job(
-        plan_extraction(Request(videos, annotations, store, settings, splits or (), False, dataset, labels or ()))
+        plan(Request(videos, annotations, store, settings, splits or (), False, dataset, labels or ()), extraction)
     )
 
 
@@ -62,9 +65,9 @@ def train(
     overrides: Overrides | None = None,
 ) -> Path:
     """Train a model, or continue its run, and return the run's folder."""
-    from naopipe.model.catalogue import build_trainer
+    from naopipe.model.training.setup import build_trainer
 
-    settings = Config(preset, config, overrides or {})
+    settings = check_settings(Config(preset, config, overrides or {}), model)
     build = partial(build_trainer, model, store, settings, features=features, labels=labels or (), run=run)
     trainer = build()
     run_training(trainer, build, settings)

@@ -20,14 +20,15 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from naopipe.annotations.digests import value_digest
 from naopipe.annotations.errors import InputError
-from naopipe.pipeline.jobs.job import Job
+from naopipe.pipeline.jobs.executor import LocalExecutor
+from naopipe.pipeline.jobs.plan import Plan
 
 Content = TypeVar("Content")
 _VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
 
-class Parcel(Generic[Content]):
-    """An object for a process that has another working directory. The scheduler sees only bytes."""
+class Payload(Generic[Content]):
+    """A pickled object for a process that has another working directory. The scheduler sees only bytes."""
 
     def __init__(self, content: Content) -> None:
         file = io.BytesIO()
@@ -48,7 +49,7 @@ class _AbsolutePaths(cloudpickle.Pickler):  # type: ignore[misc]
         return (Path, (str(value.absolute()),)) if isinstance(value, Path) else super().reducer_override(value)
 
 
-class Seat:
+class WorkerSlot:
     """A worker's number among those that share its machine's cores. One that replaces a dead worker gets its number."""
 
     def __init__(self, folder: Path) -> None:
@@ -58,15 +59,15 @@ class Seat:
             with contextlib.suppress(Timeout):
                 self._lock.acquire()
                 break
-        (folder / f"{self.number}.seat").touch()
+        (folder / f"{self.number}.slot").touch()
 
     def claim_hardware(self, device: str = "auto") -> None:
-        """The other GPUs are hidden, so that no library in this process can stray onto them."""
+        """Takes a share of the cores and one GPU. The others are hidden, so that no library strays onto them."""
         import torch
 
         from naopipe.pipeline.video.decoding import share_cores
 
-        share_cores(len(list(self._folder.glob("*.seat"))))
+        share_cores(len(list(self._folder.glob("*.slot"))))
         listed = os.environ.get(_VISIBLE_GPUS)
         gpus = listed.split(",") if listed else list(map(str, range(torch.cuda.device_count())))
         if gpus and not device.startswith("cuda:"):
@@ -74,65 +75,66 @@ class Seat:
 
 
 @functools.cache  # for the life of the process
-def _take_seat(scratch: Path, cluster_id: str) -> Seat:
+def _take_slot(scratch: Path, cluster_id: str) -> WorkerSlot:
     cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
-    return Seat(scratch / f"seats-{value_digest([cluster_id, socket.gethostname(), cores])[:12]}")
+    return WorkerSlot(scratch / f"slots-{value_digest([cluster_id, socket.gethostname(), cores])[:12]}")
 
 
-class Shift(WorkerPlugin):
-    """A job on one worker. The scheduler hands it to those that join later, too."""
+class JobPlugin(WorkerPlugin):
+    """A job's plan and models on one worker. The scheduler hands it to the workers that join later, too."""
 
-    def __init__(self, parcel: Parcel[Job], cluster_id: str) -> None:
+    def __init__(self, payload: Payload[Plan], cluster_id: str) -> None:
         self.name = f"naopipe-{uuid.uuid4().hex}"
-        self._parcel, self._cluster_id = parcel, cluster_id
-        self._job: Job | None = None
+        self._payload, self._cluster_id = payload, cluster_id
+        self._executor: LocalExecutor | None = None
 
     def setup(self, worker: Worker) -> None:
         """Runs in the worker's event loop, so the models wait for the first task."""
-        self._seat = _take_seat(Path(worker.local_directory).parent, self._cluster_id)
+        self._slot = _take_slot(Path(worker.local_directory).parent, self._cluster_id)
         self._loading, self._has_ended = threading.Lock(), False
 
     def teardown(self, worker: Worker) -> None:
         self._has_ended = True
-        if self._job:
-            self._job.stop()
-            self._job = None
-            gc.collect()  # a job refers to itself, and would keep its models on the GPU
+        if self._executor:
+            self._executor.stop()
+            self._executor = None
+            gc.collect()  # reference cycles would keep the models on the GPU
 
-    def job(self) -> Job:
+    def executor(self) -> LocalExecutor:
         with self._loading:
-            if not (job := self._job):
-                with self._parcel.opened() as job:
-                    self._seat.claim_hardware(job.compute.device)
-                    job.load()
-                self._room, self._job = threading.Semaphore(job.capacity()), job
-            return job
+            if not (executor := self._executor):
+                with self._payload.opened() as plan:
+                    self._slot.claim_hardware(plan.compute.device)
+                    executor = LocalExecutor(plan, reads_ahead=False)  # the next video may go to any worker
+                    executor.load()
+                self._room, self._executor = threading.Semaphore(executor.capacity()), executor
+            return executor
 
     def process(self, video_id: str) -> str | None:
-        job = self.job()
+        executor = self.executor()
         # Dask would take a KeyboardInterrupt, which is how a stopped pass ends, for the worker's own.
         with self._room, contextlib.suppress(KeyboardInterrupt):
             if not self._has_ended:
-                return job.process(video_id, read_ahead=False)  # the next video may go to any worker
+                return executor.process(video_id)
         return f"The worker on {socket.gethostname()} was stopped during {video_id}. Run again."
 
 
 def load(name: str) -> int:
-    """Returns how many videos the worker does at once."""
-    return _shift(name).job().capacity()
+    """Loads a job's models, and returns how many videos the worker does at once."""
+    return _plugin(name).executor().capacity()
 
 
 def process(name: str, video_id: str) -> str | None:
-    return _shift(name).process(video_id)
+    return _plugin(name).process(video_id)
 
 
-def run(parcel: Parcel[Callable[[], Content]], cluster_id: str) -> Content:
-    _take_seat(Path(get_worker().local_directory).parent, cluster_id).claim_hardware()
-    with parcel.opened() as work:
+def run(payload: Payload[Callable[[], Content]], cluster_id: str) -> Content:
+    _take_slot(Path(get_worker().local_directory).parent, cluster_id).claim_hardware()
+    with payload.opened() as work:
         return work()
 
 
-def _shift(name: str) -> Shift:
-    shift = get_worker().plugins[name]
-    assert isinstance(shift, Shift)
-    return shift
+def _plugin(name: str) -> JobPlugin:
+    plugin = get_worker().plugins[name]
+    assert isinstance(plugin, JobPlugin)
+    return plugin

@@ -1,1 +1,1 @@
-"""Cache to score: NAOGAT, its losses, the metrics and the trainer."""
+"""Cache to score: the models, the metrics, the trainer, and runs."""

@@ -2,17 +2,20 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from naopipe.annotations import submissions
-from naopipe.annotations.samples import VALIDATION, Sample, SampleTable
-from naopipe.model.catalogue import reopen_task
+from naopipe.annotations.errors import InputError
+from naopipe.annotations.samples import TRAIN, VALIDATION, Reason, Sample, SampleTable
 from naopipe.model.metrics.recall import NOUN_SLOTS, Ranking, rank
 from naopipe.model.metrics.submissions import flatten
+from naopipe.model.runs.experiment import Experiment
+from naopipe.model.runs.history import RunState
+from naopipe.model.runs.splits import Split, SplitData
 from naopipe.model.training.batches import Batches
-from naopipe.model.training.runs import Run
 from naopipe.model.training.task import Result
 from naopipe.model.training.trainer import run_model
 from naopipe.pipeline.runtime.hardware import Hardware
@@ -22,18 +25,39 @@ _MEMORY_BYTES = 2**30  # every row is used once, so little need be held
 
 @dataclass(frozen=True)
 class Evaluation:
-    table: SampleTable
-    split: str
+    experiment: Experiment
+    state: RunState
+    """The run's, when the checkpoint was saved."""
+    data: SplitData
     result: Result
+    notes: list[str]
+    """What a reader of the figures should know."""
+
+    @property
+    def split(self) -> str:
+        return self.data.split.name
+
+    @property
+    def table(self) -> SampleTable:
+        return self.data.split.table
 
     @property
     def samples(self) -> list[Sample]:
         """All of the split's, with or without a prediction."""
-        return self.table.split(self.split)
+        return self.table.samples
+
+    @property
+    def title(self) -> str:
+        """Names the run, the checkpoint and the split."""
+        return (
+            f"Run {self.experiment.run.path}, {self.state.describe_best()}, on {len(self.samples)} {self.split} actions"
+        )
 
     @property
     def figures(self) -> dict[str, Any]:
-        return flatten(self.result.metrics)
+        """What `evaluate --json` prints. docs/evaluation.md lists the keys."""
+        names = {"run": str(self.experiment.run.path), "split": self.split, "checkpoint": self.state.name_checkpoint()}
+        return names | {"notes": self.notes} | flatten(self.result.metrics)
 
     def recall_by_class(self, head: str = "action") -> dict[str, float]:
         """Top-5 recall of each `verb`, `noun` or `action` that the split has, by name."""
@@ -41,54 +65,124 @@ class Evaluation:
         return {self.name_of(head, number): recall for number, recall in recalls.items()}
 
     def name_of(self, head: str, number: int) -> str:
-        verbs, nouns = self.table.vocabulary.verbs, self.table.vocabulary.nouns
+        verbs, nouns = self.experiment.record.dataset.vocabulary.verbs, self.experiment.record.dataset.vocabulary.nouns
         if head == "action":
             return f"{verbs[number // NOUN_SLOTS]} {nouns[number % NOUN_SLOTS]}"
         return (verbs if head == "verb" else nouns)[number]
 
-    def plot_recall_change(self, folder: Path) -> Path:
-        """CA-EAA's Figure 4, for the run's own rule and the paper's, each against the factual scores."""
+    def plot_recall_change(self, folder: str | Path) -> Path:
+        """Draws CA-EAA's Figure 4, for the run's own rule and the paper's, each against the factual scores."""
         from naopipe.model.plots import plot_recall_change
 
         def top1(predictions: submissions.ActionPredictions) -> dict[int, float]:
             labels, best = rank(self.samples, predictions)["action"]
             return Ranking(labels, best[:, :1]).recall_by_class()
 
-        before, path = top1(self.result.rivals["factual"]), folder / f"recall-change-{self.split}.png"
+        before, path = top1(self.result.by_rule["factual"]), Path(folder) / f"recall-change-{self.split}.png"
         order = Counter(rank(self.samples, self.result.actions)["action"].labels.tolist()).most_common()
         panels = {
             f"{rule} against factual": {self.name_of("action", each): after[each] - before[each] for each, _ in order}
-            for rule, predictions in self.result.rivals.items()
+            for rule, predictions in self.result.by_rule.items()
             if (rule == "paper" or predictions is self.result.actions) and (after := top1(predictions))
         }
-        plot_recall_change(panels, path)
+        plot_recall_change(panels, self.title, path)
         return path
 
-    def write_submission(self, path: Path) -> None:
-        ids = [sample.id for sample in self.samples]
+    def write_submission(self, path: str | Path) -> None:
+        """Writes the predictions in the challenge's format. `figures` counts the samples that have none."""
+        path, ids = Path(path), [sample.id for sample in self.samples]
         if self.table.has_objects and self.result.objects:
             submissions.write_objects(path, ids, self.result.objects)
         else:
-            submissions.write_actions(path, ids, self.result.actions, self.table.dataset)
+            submissions.write_actions(path, ids, self.result.actions, self.table.submission_version)
 
 
 def evaluate_run(
     run: str | Path,
     split: str | None = None,
     *,
-    store: Path | None = None,
-    labels: Sequence[Path] = (),
+    store: str | Path | None = None,
+    labels: Sequence[str | Path] = (),
+    latest: bool = False,
+    model: str | None = None,
     device: str = "auto",
 ) -> Evaluation:
-    """By default on the split that training scored, with the store and the labels that it used."""
-    folder = Run(Path(run))
-    state = folder.require_state()
-    split = VALIDATION if split == "val" else split or state.split
-    task, hardware = reopen_task(folder, state, split, store, labels), Hardware.choose(device, training=True)
-    model = folder.load_best(task.build_model()).to(hardware.device).eval()
-    batch_size = state.identity["training"]["batch_size"]
-    batches = Batches(task.samples[split], task.read, hardware.device, _MEMORY_BYTES)
-    result = task.score(
-        split, lambda _: ((batch, output) for batch, _, output in run_model(task, model, hardware, batches(batch_size)))
-    )
-    return Evaluation(task.table, split, result)
+    """Scores a run's best checkpoint on its own copy of a split, whatever has happened to the store since.
+
+    Args:
+        run: The run's folder.
+        split: By default "validation". A labelled split that the run lacks is taken from the store, and kept.
+        store: The run's store, if it has moved.
+        labels: Label files to score the boxes against, in place of the run's own.
+        latest: Score the split as the store has it now, less the samples that the run was trained on.
+        model: `FILE.py:CLASS`, for a run of your own model. Naming it is what allows its code to run.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+    """
+    files = list(map(Path, labels))
+    experiment = Experiment.open(Path(run), Path(store) if store else None, model, files)
+    name, record = VALIDATION if split in (None, "val") else str(split), experiment.record
+    if files and not experiment.model.spec.learns_boxes:
+        raise InputError(f"{record.model} uses no boxes. Leave out --labels.")
+    chosen, notes = _choose_split(experiment, name, files, latest=latest)
+    if not chosen.stored_samples:
+        raise InputError(
+            f"{experiment.store.path} has no stored features of the {name} split. `naopipe status` says why."
+        )
+    data, task = experiment.open_split(chosen), experiment.build_task()
+    hardware = Hardware.choose(device, record.settings["compute"]["precision"], training=True)
+    network = task.build_model()
+    state = experiment.run.load_best(network)
+    network.to(hardware.device).eval()
+    batches = Batches(data.samples, partial(task.read, data), hardware.device, _MEMORY_BYTES)
+    outputs = run_model(task, network, hardware, batches(record.settings["training"]["batch_size"]))
+    result = task.score(data, ((batch, output) for batch, _, output in outputs), state.best["tuned"])
+
+    if experiment.is_exact:
+        if experiment.unsaved and experiment.is_writable:
+            experiment.save(map(experiment.open_split, experiment.unsaved.values()))
+        elif experiment.run.read_record():
+            experiment.register([])  # it may have moved
+    if name == state.chosen_on:
+        notes.append(f"The {name} split chose this checkpoint, so its figures are too high.")
+    return Evaluation(experiment, state, data, result, notes)
+
+
+def _choose_split(
+    experiment: Experiment, name: str, label_files: Sequence[Path], *, latest: bool
+) -> tuple[Split, list[str]]:
+    """Returns the split to score, and what to say of it. A new one for the run to keep goes into `unsaved`."""
+    own = None if latest or not experiment.is_exact else experiment.split(name)
+    try:
+        split = own or experiment.split_in_store(name)
+    except InputError as error:
+        if name == VALIDATION and name not in experiment.record.splits:
+            raise InputError(
+                f"{experiment.run.path} was trained without a validation split. {error} Or choose another --split."
+            ) from None
+        raise
+    is_labelled = any(sample.verb is not None for sample in split.table.samples)
+    if is_labelled and not experiment.is_exact and not latest:
+        raise InputError(
+            f"{experiment.run.path} is from release 0.3.0 or earlier, and its store no longer has the samples and "
+            "boxes that it was trained and scored on. Name its label files with --labels, or add --latest to score it "
+            "on the store's split as it is now."
+        )
+    if is_labelled and (label_files or not own):
+        split = experiment.with_boxes(replace(split, notes=[] if own else split.notes), label_files)
+    if is_labelled and not (own or latest or label_files):
+        experiment.unsaved[name] = split
+
+    notes = list(split.notes)
+    if name == TRAIN:
+        notes.append("The run was trained on these actions.")
+    if latest and is_labelled:
+        notes.append("This is the split as the store has it now, and not the run's own copy.")
+    if is_labelled and not experiment.is_exact:
+        notes.append("The run may have been trained on some of these actions.")
+    if label_files:
+        notes.append(f"The boxes are those of {', '.join(map(str, label_files))}.")
+    if is_labelled and not latest and {Reason.VIDEO_MISSING, Reason.VIDEO_FAILED}.intersection(split.left_out.values()):
+        notes.append(
+            "The run keeps this split as it first had it. To score videos that are extracted later, add --latest."
+        )
+    return split, notes

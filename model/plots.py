@@ -11,9 +11,10 @@ _NAMED_CLASSES = 12
 _GAIN, _LOSS = "#1b7837", "#b2182b"
 
 
-def plot_recall_change(panels: Mapping[str, Mapping[str, float]], path: Path) -> None:
-    """By title, percentage points by class name, the commonest class first."""
+def plot_recall_change(panels: Mapping[str, Mapping[str, float]], caption: str, path: Path) -> None:
+    """Draws a panel for each title, of percentage points by class name, the commonest class first."""
     figure = Figure((13, 5 * len(panels)), layout="constrained")
+    figure.suptitle(caption, parse_math=False)
     for part, (title, changes) in zip(figure.subfigures(len(panels), squeeze=False).flat, panels.items(), strict=True):
         _draw(part, title, changes)
     with replacing(path) as scratch:

@@ -12,16 +12,15 @@ from rich.progress import MofNCompleteColumn
 from naopipe.annotations.errors import InputError
 from naopipe.annotations.files import write_text
 from naopipe.annotations.nouns import spoken
-from naopipe.annotations.samples import TRAIN, Vocabulary
-from naopipe.model.catalogue import find_store
-from naopipe.model.naogat.network import Dimensions, Naogat, frame_extent
+from naopipe.annotations.samples import Vocabulary
+from naopipe.model.naogat.network import frame_extent
 from naopipe.model.naogat.scoring import best_objects
-from naopipe.model.settings import NaogatSettings
-from naopipe.model.training.runs import Run
+from naopipe.model.naogat.task import build_naogat
+from naopipe.model.runs.experiment import open_record
+from naopipe.model.runs.folder import Run
 from naopipe.pipeline.extraction.replay import Replay
 from naopipe.pipeline.loaders.clips import Clip
 from naopipe.pipeline.runtime.progress import progress_bar
-from naopipe.pipeline.store.catalogue import find_extraction
 from naopipe.pipeline.video.index import read_index
 from naopipe.pipeline.video.overlay import Caption, write_overlay
 
@@ -33,13 +32,15 @@ class VideoPredictions:
     video: Path
     moments: list[dict[str, Any]]
     """Each has `seconds`, the time of its last observed frame, and `objects`, the likeliest first."""
+    origin: dict[str, Any]
+    """The `run` and the `checkpoint` that made them."""
 
-    def write_json(self, path: Path) -> None:
+    def write_json(self, path: str | Path) -> None:
         height, width = read_index(self.video).size
-        document = {"video": self.video.name, "width": width, "height": height, "predictions": self.moments}
-        write_text(path, json.dumps(document, indent=1) + "\n")
+        document = {"video": self.video.name, "width": width, "height": height} | self.origin
+        write_text(Path(path), json.dumps(document | {"predictions": self.moments}, indent=1) + "\n")
 
-    def write_video(self, path: Path) -> None:
+    def write_video(self, path: str | Path) -> None:
         """Each frame shows the likeliest object of the latest prediction that is not after it."""
 
         def caption(seconds: float, best: dict[str, Any]) -> Caption:
@@ -50,7 +51,7 @@ class VideoPredictions:
             )
 
         write_overlay(
-            read_index(self.video), [caption(each["seconds"], each["objects"][0]) for each in self.moments], path
+            read_index(self.video), [caption(each["seconds"], each["objects"][0]) for each in self.moments], Path(path)
         )
 
 
@@ -59,26 +60,33 @@ def predict_video(
     run: str | Path,
     *,
     every_seconds: float = 0.25,
-    store: Path | None = None,
+    store: str | Path | None = None,
     backbone: str | None = None,
     detector: str | None = None,
     device: str = "auto",
 ) -> VideoPredictions:
-    """`backbone` and `detector` say where the weights are, if they have moved since extraction."""
+    """Slides a trained NAOGAT over a video. It needs the run's folder and the weights that made its features.
+
+    Args:
+        video: Any video file.
+        run: The run's folder.
+        every_seconds: The time from one prediction to the next.
+        store: Only for a run of release 0.3.0 or earlier that has not been evaluated since, if its store has moved.
+        backbone: Where the backbone's weights are, if they have moved.
+        detector: The same for the detector, or the detector that made a run's files of detections.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+    """
     if not 0.01 <= every_seconds <= 3600:
         raise InputError(f"--every is {every_seconds:g}. Give 0.01 to 3600 seconds.")
     folder = Run(Path(run))
-    state = folder.require_state()
-    identity = state.identity
-    if "naogat" not in identity:
-        raise InputError(f"{run} is a run of CA-EAA, which finds no objects. Give a run of NAOGAT.")
+    record = open_record(folder, Path(store) if store else None).record
+    if record.model != "naogat" or record.model_digest:
+        raise InputError(f"{run} is a run of {record.model}, which finds no objects. Give a run of NAOGAT.")
+    state = folder.load_best(model := build_naogat(record))
     if not state.history[-1]["losses"]["noun"]:
         raise InputError(f"{run} was trained without any box, so it finds no objects. Train it with --labels.")
-    index = read_index(Path(video))
-    manifest = find_extraction(find_store(folder, store), identity["features"], TRAIN)
-    replay, table = Replay(manifest, backbone, detector, device), manifest.table
-    dimensions = Dimensions(*identity["dimensions"].values(), *replay.channels)
-    model = folder.load_best(Naogat(NaogatSettings(**identity["naogat"]), dimensions))
+    index, table = read_index(Path(video)), record.dataset
+    replay = Replay(record.features[0], backbone, detector, device)
     model.to(replay.engine.hardware.device).eval()
 
     ends = [
@@ -87,7 +95,7 @@ def predict_video(
         if index.covers(end := step * every_seconds)
     ]
     # EK-100's time to contact is a constant, so the model has not learnt it: it is the gap.
-    gap_seconds = None if table.has_objects else manifest.gap_seconds
+    gap_seconds = None if table.has_objects else record.features[0].gap_seconds
     moments = []
     with progress_bar(MofNCompleteColumn()) as progress:
         bar = progress.add_task("predict", total=len(ends))
@@ -97,7 +105,7 @@ def predict_video(
             progress.advance(bar)
 
         replay.slide(index, ends, look)
-    return VideoPredictions(Path(video), moments)
+    return VideoPredictions(Path(video), moments, {"run": str(run), "checkpoint": state.name_checkpoint()})
 
 
 def _describe(

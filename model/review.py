@@ -11,16 +11,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from naopipe.annotations.errors import InputError
-from naopipe.annotations.labels import LabelSet, curated_files
 from naopipe.annotations.samples import Sample
-from naopipe.model.catalogue import find_store
 from naopipe.model.evaluation import Evaluation, evaluate_run
 from naopipe.model.metrics.recall import HEADS, Ranking, rank
-from naopipe.model.training.runs import Run, RunState
+from naopipe.model.runs.history import RunState
 from naopipe.pipeline.review.pages import Report, claim_folder, spread, write_page
 from naopipe.pipeline.review.pictures import Moment, save_pictures
-from naopipe.pipeline.store.catalogue import find_extraction
-from naopipe.pipeline.store.manifests import Manifest
 
 _TITLES = {"recall": "Mean top-5 recall", "sta": "Top-5 AP", "recall_in_view": "Recall, tail in view"}
 _UNKNOWN_SIZE = (9, 16)  # imported features do not say, and have no boxes that would need it
@@ -40,31 +36,36 @@ class ClassRecall(NamedTuple):
 
 
 def report_run(
-    run: Path,
+    run: str | Path,
     *,
-    store: Path | None = None,
-    videos: Path | None = None,
-    out: Path | None = None,
+    store: str | Path | None = None,
+    videos: str | Path | None = None,
+    out: str | Path | None = None,
     split: str | None = None,
     frames: int = 2000,
+    model: str | None = None,
     device: str = "auto",
 ) -> Report:
-    """Scores the best checkpoint, and writes `out/index.html`, by default in `run/report`."""
-    state, page = Run(run).require_state(), claim_folder(out or run / "report")
-    evaluation = evaluate_run(run, split, store=store, device=device)
-    if not evaluation.result.metrics:
+    """Scores a run's best checkpoint as `evaluate_run` does, with the same arguments, and writes a page on it.
+
+    Args:
+        videos: The videos, for the frames that no earlier report has saved.
+        out: The folder for `index.html`; by default `report` in the run's.
+        frames: The most actions that the gallery shows.
+    """
+    page = claim_folder(Path(out or Path(run, "report")))
+    evaluation = evaluate_run(run, split, store=store, model=model, device=device)
+    if not evaluation.data.is_labelled:
         raise InputError(f"The {evaluation.split} split has no labels to report on. Choose another --split.")
-    products = state.identity["features"]
-    products = products[0] if isinstance(products, list) else products  # CA-EAA has several, all of one gap
-    manifest = find_extraction(find_store(Run(run), store), products, evaluation.split)
+    state, features = evaluation.experiment.run.read_state() or evaluation.state, evaluation.experiment.record.features
     rankings, predicted = rank(evaluation.samples, evaluation.result.actions), set(evaluation.result.actions.ids)
 
     showable = [(row, sample) for row, sample in enumerate(evaluation.samples) if sample.id in predicted]
     chosen = {
-        (row, sample): Moment(sample.video_id, sample.cutoff_seconds(manifest.gap_seconds), may_be_late=True)
+        (row, sample): Moment(sample.video_id, sample.cutoff_seconds(features[0].gap_seconds), may_be_late=True)
         for row, sample in spread(showable, frames)
     }
-    pictures, boxes = save_pictures(chosen.values(), videos, page.parent), _Boxes(Run(run), evaluation, manifest)
+    pictures, boxes = save_pictures(chosen.values(), videos, page.parent), _Boxes(evaluation)
     cards = [
         {"id": sample.id, "picture": moment.file} | _describe(evaluation, rankings, row, sample) | boxes.of(sample)
         for (row, sample), moment in chosen.items()
@@ -73,10 +74,11 @@ def report_run(
     write_page(
         page,
         "run.html",
-        name=run.resolve().name,
+        name=Path(run).resolve().name,
         state=state,
-        split=evaluation.split,
-        features=manifest.description,
+        scored=evaluation.title,
+        notes=evaluation.notes,
+        features="; ".join(each.description for each in features),
         curves=_draw_curves(state),
         tables=list(_tabulate("", evaluation.result.metrics)),
         recalls={head: _recall_by_class(evaluation, head, rankings[head]) for head in HEADS},
@@ -90,15 +92,14 @@ def report_run(
 class _Boxes:
     """Each sample's best predicted box and its targets, all at the size that the predictions refer to."""
 
-    def __init__(self, run: Run, evaluation: Evaluation, manifest: Manifest) -> None:
-        self._table, self._found = evaluation.table, evaluation.result.objects
+    def __init__(self, evaluation: Evaluation) -> None:
+        self._data, self._table, self._found = evaluation.data, evaluation.table, evaluation.result.objects
         self._rows = {sample_id: row for row, sample_id in enumerate(self._found.ids if self._found else ())}
-        self._sizes = manifest.video_sizes() | self._table.video_sizes
-        paths = [Path(path) for path in run.read_origin().get("labels", [])] or curated_files(manifest.store.path)
-        self._labels = LabelSet(paths if self._found else []).of(self._table)
 
     def of(self, sample: Sample) -> dict[str, object]:
-        height, width = self._sizes.get(sample.video_id, _UNKNOWN_SIZE)
+        record = next(iter(self._data.entries[0][sample.video_id].values())).record
+        extracted = (record.height, record.width) if record.height else _UNKNOWN_SIZE
+        height, width = self._table.video_sizes.get(sample.video_id, extracted)
         if not self._found:
             return {"size": (width, height), "targets": [], "box": None}
         row = self._rows[sample.id]
@@ -106,7 +107,7 @@ class _Boxes:
         noun = self._table.vocabulary.nouns[self._found.objects.nouns[best]]
         return {
             "size": (width, height),
-            "targets": [each.box_xyxy for each in self._labels.objects(sample, (height, width))],
+            "targets": [each.box_xyxy for each in self._data.split.objects(sample)],
             "box": self._found.objects.boxes_xyxy[best].round(1).tolist(),
             "boxText": f"{noun} {self._found.scores[best]:.2f}",
         }
@@ -143,7 +144,7 @@ def _tabulate(title: str, metrics: Mapping[str, Any]) -> Iterator[Table]:
 
 
 def _draw_curves(state: RunState) -> str:
-    """As an SVG in a data URL."""
+    """Draws the losses and the recall by epoch, as an SVG in a data URL."""
     history = state.history
     panels: dict[str, dict[str, list[float | None]]] = {
         "Loss": {

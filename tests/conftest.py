@@ -1,11 +1,14 @@
 import os
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import settings
 
+from naopipe.cli.main import main
 from tests.kitchen import Kitchen
 from tests.weights import faster_rcnn_tensors, kinetics_swin, save_owlv2
 
@@ -44,3 +47,16 @@ def owlv2_folder(tmp_path_factory):
 @pytest.fixture
 def kitchen(tmp_path, swin_path):
     return Kitchen(tmp_path, swin_path).fill()
+
+
+@pytest.fixture
+def naopipe(monkeypatch, capsys):
+    """The command, in this process. Returns its exit status, stdout and stderr."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["naopipe", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return subprocess.CompletedProcess(arguments, ending.value.code, *capsys.readouterr())
+
+    return run

@@ -9,7 +9,8 @@ import numpy as np
 
 from naopipe.pipeline.config.layers import Config
 from naopipe.pipeline.demo.data import write_actions, write_classes
-from naopipe.pipeline.jobs.job import Request
+from naopipe.pipeline.inference.engine import Engine
+from naopipe.pipeline.jobs.request import Request
 from tests.numbered import Numbered
 
 NOUNS = ["tap", "cup", "pan", "board:chopping", "hand", "fork", "egg"]
@@ -127,3 +128,14 @@ def snapshot(folder):
     return {
         path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file() and ".locks" not in path.parts
     }
+
+
+def after_each_pass(monkeypatch, react):
+    """Calls `react` with each video's id once its rows are computed, and before they are published."""
+    feed = Engine.feed
+
+    def feed_and_react(engine, index, *arguments):
+        feed(engine, index, *arguments)
+        react(index.path.stem)
+
+    monkeypatch.setattr(Engine, "feed", feed_and_react)

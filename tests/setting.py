@@ -16,9 +16,10 @@ import numpy as np
 from filelock import FileLock
 
 from naopipe.pipeline.config.layers import Config
-from naopipe.pipeline.curation.job import Curation
-from naopipe.pipeline.extraction.job import Extraction
-from naopipe.pipeline.jobs.job import Request
+from naopipe.pipeline.curation.stage import Curation
+from naopipe.pipeline.extraction.stage import extraction
+from naopipe.pipeline.jobs.plan import plan
+from naopipe.pipeline.jobs.request import Request
 from naopipe.pipeline.store.manifests import Manifest
 from naopipe.pipeline.store.root import Store
 from tests.kitchen import NOUNS, VIDEO, VIDEO_IDS, Kitchen, write_hand_objects, write_rulstm
@@ -71,7 +72,7 @@ class Setting:
         request = Request(
             self.kitchen.videos, self.kitchen.annotations, self.store, config, settle_seconds=settle_seconds
         )
-        return Curation(request), Extraction(request)
+        return plan(request, Curation), plan(request, extraction)
 
     def call(self, command, *options, store=None, **changes):
         """The arguments of a step. Training gets Swin's features, and takes no videos."""
@@ -99,9 +100,9 @@ def contents(path, command=""):
     """Every video's state, every array once it is verified, and the label files."""
     found, store = {}, Store(path)
     for name in Manifest.names(store, command):
-        for video_id, standing in Manifest.load(store, name).standings(verify=True).items():
-            found[name, video_id] = standing.state
-            for kind, entry in standing.entries.items():
+        for video_id, status in Manifest.load(store, name).statuses(verify=True).items():
+            found[name, video_id] = status.state
+            for kind, entry in status.entries.items():
                 found |= {(name, video_id, kind, array): entry.read(array) for array in entry.array_names}
     labels = path.glob("annotations/ek100_nao_*.csv") if not command.startswith(EXTRACT) else ()
     return found | {file.name: file.read_text() for file in labels}

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from naopipe.model.caeaa.settings import CaEaaSettings
 from naopipe.model.caeaa.tempagg import TempAgg
-from naopipe.model.settings import CaEaaSettings
 
 
 class Logits(NamedTuple):

@@ -55,10 +55,10 @@ RULES = {
 }
 
 
-def tune(chances: Chances, merit: Callable[[Tensor], float]) -> dict[str, float]:
-    """For each rule, the strength whose scores have the most merit."""
+def tune(chances: Chances, objective: Callable[[Tensor], float]) -> dict[str, float]:
+    """For each rule, the strength whose scores are best by the `objective`."""
     return {
-        name: max(rule.strengths, key=lambda strength: merit(rule.score(chances, strength)))
+        name: max(rule.strengths, key=lambda strength: objective(rule.score(chances, strength)))
         for name, rule in RULES.items()
     }
 

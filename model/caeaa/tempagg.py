@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from naopipe.model.caeaa.settings import CaEaaSettings
 from naopipe.model.caeaa.snippets import RECENT_SNIPPETS, RECENT_TICKS, SPANNING_SCALES
-from naopipe.model.settings import CaEaaSettings
 
 _HEAD_WIDTH = 8  # the narrowest that the fused attention kernels take
 _INITIAL_STD = 0.01

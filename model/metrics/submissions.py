@@ -15,9 +15,17 @@ from naopipe.model.metrics.sta import average_precisions
 
 
 def evaluate_submission(
-    path: Path, annotations: Path, split: str = VALIDATION, dataset: str = "ek100"
+    path: str | Path, annotations: str | Path, split: str = VALIDATION, dataset: str = "ek100"
 ) -> dict[str, Any]:
-    """The official figures, in percent. docs/evaluation.md lists the keys."""
+    """Returns the official figures of a submission file, in percent. docs/evaluation.md lists the keys.
+
+    Args:
+        path: A submission to Ego4D's or EPIC-KITCHENS' anticipation challenge.
+        annotations: A data set's folder, or the one file with the labels.
+        split: Which split of a folder.
+        dataset: Needed for RULSTM's and EGTEA's splits, and for a reader of your own.
+    """
+    path, annotations = Path(path), Path(annotations)
     predictions = read_submission(path)
     if isinstance(predictions, ObjectPredictions):
         truth = read_object_truth(annotations, split)

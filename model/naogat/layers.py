@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 from torch import Tensor, nn
 from torch.nn import functional
 
-from naopipe.model.settings import NaogatSettings
+from naopipe.model.naogat.settings import NaogatSettings
 
 
 def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:

@@ -7,8 +7,8 @@ from torch.nn import functional
 
 from naopipe.model.naogat.geometry import generalised_iou, to_centre_size
 from naopipe.model.naogat.network import Prediction, frame_extent, padded_steps
+from naopipe.model.naogat.settings import NaogatSettings
 from naopipe.model.naogat.targets import Targets
-from naopipe.model.settings import NaogatSettings
 from naopipe.pipeline.loaders.clips import Clip
 
 

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from naopipe.model.naogat.geometry import cell_centres, footprints, sine_positions, to_centre_size, to_corners
 from naopipe.model.naogat.layers import Memory, Projection, Transformer, mlp
-from naopipe.model.settings import NaogatSettings
+from naopipe.model.naogat.settings import NaogatSettings
 from naopipe.pipeline.backbones.shapes import LAST_MAP_SHAPE, MAP_SHAPE
 from naopipe.pipeline.detectors.boxes import centres
 from naopipe.pipeline.loaders.clips import Clip

@@ -9,35 +9,39 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from naopipe.annotations.labels import LabelSet
 from naopipe.annotations.nouns import match_nouns
-from naopipe.annotations.samples import StaObject
+from naopipe.annotations.samples import SampleTable, StaObject
 from naopipe.annotations.submissions import ObjectPredictions, Objects
-from naopipe.model.metrics.recall import accuracies, mean_top5_recall, rank, tail_rows
+from naopipe.model.metrics.recall import mean_top5_recall, rank, tail_rows
 from naopipe.model.metrics.sta import MATCH_IOU, TTC_SECONDS, overlaps_of
 from naopipe.model.metrics.submissions import score_objects
 from naopipe.model.naogat.network import Prediction, frame_extent
+from naopipe.model.runs.history import Metrics
+from naopipe.model.runs.splits import SplitData
 from naopipe.model.training.actions import Actions, join_predictions
-from naopipe.model.training.task import Metrics, Result
-from naopipe.pipeline.loaders.clips import Clip, ClipDataset
+from naopipe.model.training.task import Result, action_metrics
+from naopipe.pipeline.loaders.clips import Clip, ClipReader
 
 
-class Habits(NamedTuple):
-    """The commonest answers in training, which the detector-only baseline gives."""
+class Baseline(NamedTuple):
+    """What a detector alone predicts: its top box and class, with the commonest verb and time in training."""
 
-    noun: int
+    nouns: NDArray[np.intp]
+    """For each of the detector's classes, and then for any other."""
     verb: int
     ttc_seconds: float
 
     @classmethod
-    def of(cls, objects: Sequence[StaObject]) -> "Habits":
-        """The time is the one that the most objects would accept."""
-        if not objects:
-            return cls(0, 0, 0)
-        noun, verb = (Counter(each[field] for each in objects).most_common(1)[0][0] for field in (1, 2))
+    def of(cls, objects: Sequence[StaObject], class_names: Sequence[str] | None, table: SampleTable) -> "Baseline":
+        """Classes match nouns by name, or by number for Ego4D's own detector. The rest mean the commonest noun."""
+        objects = objects or [StaObject((), 0, 0, 0)]
+        noun = Counter(each.noun for each in objects).most_common(1)[0][0]
+        verb = Counter(each.verb for each in objects).most_common(1)[0][0]
         times = np.sort(np.nan_to_num([each.ttc_seconds for each in objects]))
         accepted = times.searchsorted(times + TTC_SECONDS, "right") - times.searchsorted(times - TTC_SECONDS)
-        return cls(int(noun), int(verb), float(times[accepted.argmax()]))  # type: ignore[arg-type]
+        numbered = range(len(table.vocabulary.nouns) if table.has_objects else 0)
+        nouns = np.array([*(match_nouns(class_names, table.vocabulary) if class_names else numbered), -1])
+        return cls(np.where(nouns >= 0, nouns, noun), verb, float(times[accepted.argmax()]))
 
 
 def best_objects(prediction: Prediction) -> tuple[Tensor, ...]:
@@ -47,10 +51,14 @@ def best_objects(prediction: Prediction) -> tuple[Tensor, ...]:
 
 
 def score_split(
-    dataset: ClipDataset, labels: LabelSet, actions: Actions, habits: Habits, outputs: Iterable[tuple[Clip, Prediction]]
+    data: SplitData,
+    reader: ClipReader,
+    actions: Actions,
+    baseline: Baseline,
+    outputs: Iterable[tuple[Clip, Prediction]],
 ) -> Result:
-    """An action without a clip is a miss in every recall, and its box, if it has one, in every precision."""
-    table, heads, columns = dataset.manifest.table, [], []
+    """Scores actions and objects. An action without a clip is a miss in every recall, and its box in every AP."""
+    table, heads, columns = data.split.table, [], []
     for clip, output in outputs:
         heads.append((output.clip_verbs.float(), output.clip_nouns.float(), *actions.best(output.clip_actions)))
         detected = (clip.boxes_xyxy[:, -1] / frame_extent(clip)[:, None], clip.classes[:, -1], clip.scores[:, -1])
@@ -59,25 +67,16 @@ def score_split(
         torch.cat(column).cpu().numpy() for column in zip(*columns, strict=True)
     )
     # Boxes are given at the size that was annotated, whatever the size of the copy that was read.
-    sizes = {
-        each.id: table.video_sizes.get(each.video_id) or dataset.frame_size(each.video_id) for each in dataset.samples
-    }
+    sizes = {each.id: table.video_sizes.get(each.video_id) or reader.frame_size(each.video_id) for each in data.samples}
     extents = np.tile(np.array(list(sizes.values()))[:, None, ::-1], 2)
     found = ObjectPredictions(list(sizes), Objects(boxes * extents, nouns, verbs, ttc), scores)
-    predictions = join_predictions(dataset.samples, heads)
-    if dataset.samples[0].verb is None:
-        return Result({}, predictions, found)
+    predictions = join_predictions(data.samples, heads)
+    metrics, samples = action_metrics(data, predictions), data.everyone
+    if not data.is_labelled:
+        return Result(metrics, predictions, found)
 
-    samples = [*dataset.samples, *dataset.left_out]
-    truth = {sample.id: labels.objects(sample, sizes.get(sample.id)) for sample in samples}
-    rankings = rank(samples, predictions)
-    metrics: Metrics = {
-        "actions": len(samples),
-        "left_out": dict(Counter(map(str, dataset.left_out.values()))),
-        "boxes": sum(map(len, truth.values())),
-        "recall": mean_top5_recall(samples, rankings, table.subsets),
-        "accuracy": accuracies(rankings, table.many_shot),
-    }
+    truth = {sample.id: data.split.objects(sample) for sample in samples}
+    metrics["boxes"] = sum(map(len, truth.values()))
     if metrics["boxes"]:
         tails = tail_rows(samples, table.subsets)["action"]
         if tails.any():  # section 4.4
@@ -85,12 +84,12 @@ def score_split(
                 sample for sample, is_tail in zip(samples, tails, strict=True) if truth[sample.id] or not is_tail
             ]
             metrics["recall_in_view"] = mean_top5_recall(in_view, rank(in_view, predictions), table.subsets)["overall"]
-        top_nouns = np.where(seen_scores > 0, _detected_nouns(dataset, seen_classes, habits.noun), -1)[:, :1]
-        guesses = (np.full(top_nouns.shape, habit) for habit in habits[1:])
-        baseline = ObjectPredictions(
+        top_nouns = np.where(seen_scores > 0, baseline.nouns[seen_classes.clip(max=len(baseline.nouns) - 1)], -1)[:, :1]
+        guesses = (np.full(top_nouns.shape, guess) for guess in (baseline.verb, baseline.ttc_seconds))
+        detector_alone = ObjectPredictions(
             found.ids, Objects((seen_boxes * extents)[:, :1], top_nouns, *guesses), seen_scores[:, :1]
         )
-        metrics |= {"sta": _precisions(truth, found), "detector_baseline": _precisions(truth, baseline)}
+        metrics |= {"sta": _precisions(truth, found), "detector_baseline": _precisions(truth, detector_alone)}
         metrics |= _detector_misses(
             Objects.of([truth[uid] for uid in found.ids]), seen_boxes * extents, found, metrics["boxes"]
         )
@@ -98,7 +97,7 @@ def score_split(
 
 
 def _precisions(truth: dict[str, tuple[StaObject, ...]], found: ObjectPredictions) -> Metrics:
-    """Without the criteria that need a time to contact, if there is none."""
+    """The APs, without the criteria that need a time to contact, if there is none."""
     has_ttc = any(np.isfinite(each.ttc_seconds) for objects in truth.values() for each in objects)
 
     def known(figures: Metrics) -> Metrics:
@@ -126,12 +125,3 @@ def _detector_misses(truth: Objects, detected_xyxy: NDArray[Any], found: ObjectP
             "found": int((right & present & ~covered).sum()),
         },
     }
-
-
-def _detected_nouns(dataset: ClipDataset, classes: NDArray[Any], commonest: int) -> NDArray[Any]:
-    """By name, or by number for Ego4D's own detector. Any other class is taken for the commonest noun."""
-    table, names = dataset.manifest.table, dataset.detector_classes.get("class_names")
-    numbered = list(range(len(table.vocabulary.nouns))) if table.has_objects else []
-    nouns = np.array([*(match_nouns(names, table.vocabulary) if names else numbered), -1])
-    mapped = nouns[classes.clip(max=len(nouns) - 1)]
-    return np.where(mapped >= 0, mapped, commonest)

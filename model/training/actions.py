@@ -15,10 +15,6 @@ class Actions:
         self._table = torch.tensor(self.pairs, dtype=torch.int32)
         self._numbers = {pair: number for number, pair in enumerate(self.pairs)}
 
-    @classmethod
-    def of(cls, samples: Iterable[Sample]) -> "Actions":
-        return cls((sample.verb, sample.noun) for sample in samples)
-
     def __len__(self) -> int:
         return len(self.pairs)
 
@@ -34,12 +30,12 @@ class Actions:
         return self._numbers.get((sample.verb, sample.noun), -1)
 
     def best(self, scores: Tensor) -> tuple[Tensor, Tensor]:
-        """From the scores of all actions, as many pairs as a submission takes, and their scores."""
+        """Returns as many of the best pairs as a submission takes, and their scores, from the scores of all actions."""
         values, numbers = scores.float().topk(min(SUBMITTED_ACTIONS, len(self)))
         return self._table[numbers.cpu()], values.cpu()
 
 
 def join_predictions(samples: Sequence[Sample], batches: Iterable[Sequence[Tensor]]) -> ActionPredictions:
-    """From each batch's verb scores, noun scores, pairs and pair scores."""
+    """Joins each batch's verb scores, noun scores, pairs and pair scores."""
     columns = (torch.cat(column).cpu().numpy() for column in zip(*batches, strict=True))
     return ActionPredictions([sample.id for sample in samples], *columns)

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from naopipe.model.training.runs import Run, RunState
+from naopipe.model.runs.folder import Run
+from naopipe.model.runs.history import RunState
 from naopipe.pipeline.runtime.progress import console
 
 
@@ -12,11 +13,12 @@ def log_epoch(run: Run, state: RunState, epochs: int) -> None:
 
     epoch = state.history[-1]
     scalars = {"loss": epoch["losses"], state.split: epoch["metrics"] | {"loss": epoch["loss"]}}
+    scalars |= {"selection": dict(epoch["held_out"] or {})}
     # purge_step hides the points of an epoch that was killed before its checkpoint.
     with SummaryWriter(run.path / "tensorboard", purge_step=epoch["epoch"]) as writer:
         for tag, value in _flatten(scalars):
             writer.add_scalar(tag, value, epoch["epoch"])
-    best = ", the best so far" if state.best_epoch == epoch["epoch"] else ""
+    best = ", the best so far" if state.chosen_on and state.best_epoch == epoch["epoch"] else ""
     losses = f"loss {epoch['losses']['total']:.3f}, on {state.split} {epoch['loss']:.3f}"
     console.print(f"Epoch {epoch['epoch']}/{epochs}: {losses}{best}")
 

@@ -5,10 +5,10 @@ step and not on how many epochs are planned. So a run that is killed, or extende
 """
 
 import contextlib
-import json
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -17,17 +17,19 @@ from filelock import FileLock, Timeout
 from rich.progress import MofNCompleteColumn
 from torch import Tensor, nn
 
-from naopipe.annotations.digests import value_digest
 from naopipe.annotations.errors import InputError
-from naopipe.annotations.samples import TRAIN, VALIDATION, Sample
+from naopipe.annotations.samples import TRAIN, VALIDATION
+from naopipe.model.runs.experiment import Experiment
+from naopipe.model.runs.history import Epoch, HeldOut, Metrics, RunState
+from naopipe.model.runs.splits import HELD_OUT, SplitData
 from naopipe.model.settings import TrainingSettings
 from naopipe.model.training.batches import Batches, Columns, memory_for_batches
+from naopipe.model.training.distributed import ProcessGroup
 from naopipe.model.training.logs import log_epoch
-from naopipe.model.training.runs import Epoch, Run, RunState
-from naopipe.model.training.task import Metrics, Task
-from naopipe.model.training.team import Team
+from naopipe.model.training.task import Task
 from naopipe.pipeline.runtime.hardware import Hardware
 from naopipe.pipeline.runtime.progress import console, progress_bar
+from naopipe.pipeline.store.root import require_flock
 
 _MAX_WARM_UP_STEPS = 500
 _SGD_MOMENTUM = 0.9
@@ -35,30 +37,31 @@ _SAMPLES_THAT_REPAY_COMPILING = 5000
 
 
 class Trainer:
+    """Trains any model. The held-out training videos choose the best epoch, so the validation split chooses nothing."""
+
     def __init__(
-        self,
-        task: Task,
-        settings: TrainingSettings,
-        hardware: Hardware,
-        runs: Path,
-        run: Path | None = None,
-        *,
-        team: Team | None = None,
-        compile: bool | Literal["auto"] = False,
+        self, experiment: Experiment, hardware: Hardware, group: ProcessGroup, compile: bool | Literal["auto"] = False
     ) -> None:
-        """Without a `run` folder, the settings and the data name one in `runs`, so that the same call continues."""
-        self.task, self.settings, self.team, self._hardware = task, settings, team or Team(), hardware
-        if settings.batch_size % self.team.size:
+        self.experiment, self.run, self.group, self._hardware = experiment, experiment.run, group, hardware
+        self.task, self.settings = (
+            experiment.build_task(),
+            experiment.model.spec.training(**experiment.record.settings["training"]),
+        )
+        if self.settings.batch_size % group.world_size:
             raise InputError(
-                f"{self.team.size} processes cannot share a batch_size of {settings.batch_size}. Choose a multiple."
+                f"batch_size = {self.settings.batch_size} cannot be shared by {group.world_size} processes. "
+                "Choose a multiple."
             )
-        identity = task.identity | {"training": settings.identity()}
-        self._identity = json.loads(json.dumps(identity))  # as it comes back from a checkpoint
-        self.run = Run(run or runs / f"{task.name}-{value_digest(identity)[:8]}")
+        splits = (self.task.train if name == TRAIN else experiment.split(name) for name in experiment.record.splits)
+        self._opened = {split.name: experiment.open_split(split) for split in splits if split}
+        trained, held_out = self._opened[TRAIN].parts()
+        self.data = {TRAIN: trained} | ({HELD_OUT: held_out} if held_out.samples else {})
+        """The samples that are trained on, and any that are held out or of the validation split."""
+        self.data |= {name: data for name, data in self._opened.items() if name != TRAIN}
         self.state = self._read_state()
         self.batches: dict[str, Batches] = {}
         # By the data's size alone, so that a run that is resumed or extended decides as it did before.
-        is_long = hardware.device.type == "cuda" and len(task.samples[TRAIN]) >= _SAMPLES_THAT_REPAY_COMPILING
+        is_long = hardware.device.type == "cuda" and len(trained.samples) >= _SAMPLES_THAT_REPAY_COMPILING
         self._compiles = is_long if compile == "auto" else compile
 
     @property
@@ -66,34 +69,45 @@ class Trainer:
         return max(0, self.settings.epochs - len(self.state.history))
 
     def prepare(self) -> None:
-        """Read the data. That finds damaged clips and labels that do not fit, before anything is written."""
-        own = self.task.samples if self.team.leads else {}
-        for split, samples in (own | {TRAIN: self.team.share(self.task.samples[TRAIN])}).items():
-            if split not in self.batches:
-                self.batches[split] = self._load(samples, self.task.read_training if split == TRAIN else self.task.read)
+        """Reads the data. That finds damaged clips before anything is written."""
+        for name, data in self.data.items():
+            if name not in self.batches and (name == TRAIN or self.group.is_main):
+                self.batches[name] = self._load(data, training=name == TRAIN)
 
     def fit(self) -> RunState:
-        if self.remaining_epochs:
-            self.team.meet(self._hardware.device)
-            self.prepare()
-            with self._alone():
-                self.state = self.team.agree(self._read_state())  # another process may have gone on meanwhile
+        """Trains the epochs that are left, and saves the run after each."""
+        if not self.remaining_epochs:
+            if self.group.is_main and self.experiment.is_writable:
+                self.experiment.save(self._opened.values())
+                self.run.write_metrics(self.state)  # a kill may have come between the checkpoint and this file
+            return self.state
+        self.group.initialise(self._hardware.device)
+        self.prepare()
+        model, optimizer = self.start()
+        with self._alone():
+            if (state := self.group.broadcast(self._read_state())).history != self.state.history:
+                self.state = state  # another process has gone on meanwhile
                 model, optimizer = self.start()
-                shared = self.team.wrap(model)
-                while self.remaining_epochs:
-                    losses = self.train_epoch(shared, optimizer)
-                    loss, metrics = self.team.agree(self.evaluate(model) if self.team.leads else (0.0, {}))
-                    self._record(Epoch(epoch=len(self.state.history) + 1, losses=losses, loss=loss, metrics=metrics))
-                    if self.team.leads:
-                        log_epoch(self.run, self.state, self.settings.epochs)
-                        self.run.save(self.state, self.task.origin, model, optimizer)
-                        self.run.write_metrics(self.state)
-        elif self.team.leads:
-            self.run.write_metrics(self.state)  # a kill may have come between the checkpoint and this file
+            if self.group.is_main:
+                self.experiment.save(self._opened.values())
+            self.state, shared = replace(state, run_id=self.experiment.record.id), self.group.wrap(model)
+            while self.remaining_epochs:
+                losses = self.train_epoch(shared, optimizer)
+                epoch = self.group.broadcast(self.evaluate(model, losses) if self.group.is_main else None)
+                assert epoch
+                if not math.isfinite(losses["total"] + epoch["loss"]):
+                    raise InputError(
+                        f"The loss is not finite in epoch {epoch['epoch']}. Lower [training] learning_rate."
+                    )
+                self.state.add(epoch)
+                if self.group.is_main:
+                    log_epoch(self.run, self.state, self.settings.epochs)
+                    self.run.save(self.state, model, optimizer)
+                    self.run.write_metrics(self.state)
         return self.state
 
     def start(self) -> tuple[nn.Module, torch.optim.Optimizer]:
-        """The model and its optimizer, as the last checkpoint has them if there is one."""
+        """Makes the model and its optimizer, as the last checkpoint has them if there is one."""
         with _reproducible(self._hardware.device, self.settings.seed):
             model = self.task.build_model().to(self._hardware.device)
         optimizer = self._build_optimizer(model)
@@ -103,36 +117,48 @@ class Trainer:
             _compile_layers(model)
         return model, optimizer
 
-    def evaluate(self, model: nn.Module) -> tuple[float, Metrics]:
-        """The mean loss and the metrics, on the split that the run scores."""
+    def evaluate(self, model: nn.Module, losses: dict[str, float]) -> Epoch:
+        """Scores the epoch that gave these `losses`: on the held-out videos, and on the split that the run reports."""
         model.eval()
-        totals: list[Tensor] = []
+        totals: dict[str, Tensor] = {}
 
-        def outputs(split: str) -> Iterator[tuple[Columns, Any]]:
-            is_plain = split != TRAIN or (self.team.size == 1 and self.task.rows_per_sample == 1)
-            batches = self.batches[split] if is_plain else self._load(self.task.samples[split], self.task.read)
-            totals.clear()  # the scored split comes last
+        def outputs(name: str) -> Iterator[tuple[Columns, Any]]:
+            batches = self.batches[name]
+            if name == TRAIN and (self.group.world_size > 1 or batches.count != len(self.data[name].samples)):
+                batches = self._load(self.data[name], training=False)
+            totals[name] = torch.zeros((), device=self._hardware.device)
             for batch, loss, output in run_model(self.task, model, self._hardware, batches(self.settings.batch_size)):
-                totals.append(loss * len(batch[0]) / batches.count)
+                totals[name] += loss * len(batch[0]) / batches.count
                 yield batch, output
 
+        held_out, tuned, split = None, None, self.state.split
         with torch.compiler.set_stance("force_eager") if self._compiles else contextlib.nullcontext():
-            metrics = self.task.score(self.state.split, outputs).metrics
-        return torch.stack(totals).sum().item(), metrics
+            if HELD_OUT in self.data:
+                score, tuned = self.task.select(self.data[HELD_OUT], outputs(HELD_OUT))
+                held_out = HeldOut(score=score, loss=totals[HELD_OUT].item())
+            metrics: Metrics = self.task.score(self.data[split], outputs(split), tuned).metrics
+        number, loss = len(self.state.history) + 1, totals[split].item()
+        return Epoch(epoch=number, losses=losses, loss=loss, metrics=metrics, held_out=held_out, tuned=tuned)
 
     def train_epoch(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> dict[str, float]:
-        """The mean of each term of the loss, and their total."""
+        """Trains one epoch. Returns the mean of each term of the loss, and their total."""
         settings, batches, epoch = self.settings, self.batches[TRAIN], len(self.state.history) + 1
-        random = np.random.default_rng([settings.seed, epoch, self.team.rank])
+        random = np.random.default_rng([settings.seed, epoch, self.group.rank])
         model.train()
-        batch_size, terms = settings.batch_size // self.team.size, []
+        batch_size, terms = settings.batch_size // self.group.world_size, []
         steps = math.ceil(batches.count / batch_size)
         with (
             _reproducible(self._hardware.device, int(random.integers(2**63))),
+            # A layer that fails to compile runs as it is. That holds here alone, and not for the caller's own models.
+            torch._dynamo.config.patch(suppress_errors=True, recompile_limit=64)
+            if self._compiles
+            else contextlib.nullcontext(),
             progress_bar(MofNCompleteColumn()) as progress,
         ):
             shuffled = batches(batch_size, random)
-            for batch in progress.track(shuffled, steps, description=f"Epoch {epoch}") if self.team.leads else shuffled:
+            for batch in (
+                progress.track(shuffled, steps, description=f"Epoch {epoch}") if self.group.is_main else shuffled
+            ):
                 self.state.step += 1
                 for group in optimizer.param_groups:
                     group["lr"] = learning_rate(settings, self.state.step, steps)
@@ -145,20 +171,14 @@ class Trainer:
                     nn.utils.clip_grad_norm_(model.parameters(), settings.max_gradient_norm)
                 optimizer.step()
                 terms.append(stacked.detach())  # left on the device, which is never waited for
-        means = self.team.average(torch.stack(terms).mean(0)).tolist()
+        means = self.group.average(torch.stack(terms).mean(0)).tolist()
         return dict(zip(losses, means, strict=True)) | {"total": sum(means)}
 
-    def _load(self, samples: Sequence[Sample], read: Callable[[Sequence[Sample]], Columns]) -> Batches:
+    def _load(self, data: SplitData, *, training: bool) -> Batches:
+        samples = self.group.shard(data.samples) if training else data.samples
         spare = self.state.memory_bytes - sum(each.resident_bytes for each in self.batches.values())
-        with console.status(f"Reading {len(samples)} {samples[0].split} samples"):
-            return Batches(samples, read, self._hardware.device, spare)
-
-    def _record(self, epoch: Epoch) -> None:
-        if not math.isfinite(epoch["losses"]["total"] + epoch["loss"]):
-            raise InputError(f"The loss is not finite in epoch {epoch['epoch']}. Lower [training] learning_rate.")
-        self.state.history.append(epoch)
-        best = max(self.state.history, key=lambda each: (self.task.merit(each["metrics"]), -each["loss"]))
-        self.state.best_epoch = best["epoch"]
+        with console.status(f"Reading {len(samples)} {data.split.name} samples"):
+            return Batches(samples, partial(self.task.read, data, training=training), self._hardware.device, spare)
 
     def _build_optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
         rate, decay = self.settings.learning_rate, self.settings.weight_decay
@@ -167,19 +187,25 @@ class Trainer:
         return torch.optim.AdamW(model.parameters(), rate, weight_decay=decay, fused=True)
 
     def _read_state(self) -> RunState:
-        state = self.run.read_state()
-        if state is None:
-            gib = self.settings.memory_gib
-            memory_bytes = int(gib * 2**30) if gib else memory_for_batches(self._hardware.device, self.team.local_size)
-            return RunState(self._identity, memory_bytes, VALIDATION if VALIDATION in self.task.samples else TRAIN, [])
-        if differing := list(_differences(state.identity, self._identity)):
-            raise InputError(f"{self.run.path} was trained with other {', '.join(differing)}. Choose another --run.")
-        return state
+        record = self.experiment.record
+        if state := self.run.read_state():
+            if state.run_id not in ("", record.id):
+                raise InputError(f"Another run has been trained in {self.run.path}. Choose another --run.")
+            return state
+        gib = self.settings.memory_gib
+        memory_bytes = (
+            int(gib * 2**30) if gib else memory_for_batches(self._hardware.device, self.group.local_world_size)
+        )
+        split = next(name for name in (VALIDATION, HELD_OUT, TRAIN) if name in self.data)
+        return RunState(
+            record.id, [name for each in record.features for name in each.products.values()], memory_bytes, split, []
+        )
 
     @contextlib.contextmanager
     def _alone(self) -> Iterator[None]:
+        require_flock(self.run.path)
         try:
-            with FileLock(self.run.path / ".lock", blocking=False) if self.team.leads else contextlib.nullcontext():
+            with FileLock(self.run.path / ".lock", blocking=False) if self.group.is_main else contextlib.nullcontext():
                 yield
         except Timeout:
             raise InputError(
@@ -188,7 +214,7 @@ class Trainer:
 
 
 def run_model(
-    task: Task, model: nn.Module, hardware: Hardware, batches: Iterable[Columns]
+    task: Task[Any], model: nn.Module, hardware: Hardware, batches: Iterable[Columns]
 ) -> Iterator[tuple[Columns, Tensor, Any]]:
     """Each batch with its loss and the model's output, without gradients."""
     for batch in batches:
@@ -207,19 +233,10 @@ def learning_rate(settings: TrainingSettings, step: int, steps_per_epoch: int) -
 
 
 def _compile_layers(model: nn.Module) -> None:
-    """Layer by layer, since equal layers then share one compilation. One that fails to compile runs as it is."""
-    torch._dynamo.config.suppress_errors, torch._dynamo.config.recompile_limit = True, 64
+    """Compiles layer by layer, since equal layers then share one compilation."""
     for module in model.modules():
         if getattr(module, "compiles_alone", False):
             module.compile(dynamic=False)
-
-
-def _differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
-    for name, value in (dict.fromkeys(old) | new).items():
-        if isinstance(value, dict) and isinstance(old.get(name), dict):
-            yield from (f"{name}.{inner}" for inner in _differences(old[name], value))
-        elif old.get(name) != value:
-            yield name
 
 
 @contextlib.contextmanager

@@ -11,8 +11,6 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from naopipe.annotations.errors import InputError
 
 _FOLDER = Path(__file__).with_name("presets")
-SECTIONS: tuple[str, ...] = ("clip", "curation", "extraction", "windows", "compute", "naogat", "ca-eaa", "training")
-SECTIONS += ("cluster", "slurm", "deployment")
 _MAX_FILE_BYTES = 2**20
 
 Overrides = Mapping[str, Mapping[str, Any]]
@@ -22,7 +20,7 @@ Overrides = Mapping[str, Mapping[str, Any]]
 class Section(BaseModel):
     """The settings under one TOML heading."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True)
     heading: ClassVar[str]
 
 
@@ -36,11 +34,14 @@ class Config:
     preset: str = "default"
     file: Path | None = None
     overrides: Overrides = field(default_factory=dict)
+    remembered: Overrides = field(default_factory=dict)
+    """The settings of a run that is continued. They take the place of the defaults."""
 
-    def read(self, section: type[S]) -> S:
+    def read(self, section: type[S], model: str = "") -> S:
+        """Returns one section's settings. A preset's subsection, such as `[training.naogat]`, is for that `model`."""
         values: dict[str, Any] = {}
         origins: dict[str, str] = {}
-        for origin, layer in self._layers().items():
+        for origin, layer in self._layers(model).items():
             for name, value in layer.get(section.heading, {}).items():
                 if value is not None:
                     values[name], origins[name] = value, origin
@@ -49,29 +50,41 @@ class Config:
         except ValidationError as error:
             raise InputError(_explain(error, section, origins)) from None
 
-    def check_names(self) -> None:
-        """Of every section whose class is imported, so that a misspelt name shows before its own step is reached."""
-        for origin, layer in self._layers().items():
-            for heading, values in layer.items():
-                readers = [each for each in Section.__subclasses__() if getattr(each, "heading", None) == heading]
-                names = [name for each in readers for name in each.model_fields]
-                for name, value in values.items():
-                    if readers and name not in names:
-                        raise InputError(f"{origin}: [{heading}] {name} = {value!r}. {_no_such_setting(names)}.")
+    @property
+    def headings(self) -> set[str]:
+        """The sections in which the user has set anything."""
+        return {heading for layer in self._own_layers().values() for heading in layer}
 
-    def _layers(self) -> dict[str, Overrides]:
+    def check_names(self, sections: Iterable[type[Section]], other_headings: Iterable[str] = ()) -> None:
+        """Refuses a name that none of `sections` has, so that a misspelling shows before its own step is reached."""
+        known = {section.heading: section.model_fields for section in sections}
+        for origin, layer in self._own_layers().items():
+            for heading, values in layer.items():
+                if heading not in known:
+                    headings = ", ".join(f"[{each}]" for each in dict.fromkeys([*known, *other_headings]))
+                    raise InputError(f"{origin}: {heading!r} is not a section. Settings go under {headings}.")
+                if name := next((name for name in values if name not in known[heading]), None):
+                    problem = _no_such_setting(known[heading])
+                    raise InputError(f"{origin}: [{heading}] {name} = {values[name]!r}. {problem}.")
+
+    def _layers(self, model: str) -> dict[str, Overrides]:
         presets = {path.stem: path for path in sorted(_FOLDER.glob("*.toml"))}
         if self.preset not in presets:
             raise InputError(f"There is no preset {self.preset!r}. Choose from: {', '.join(presets)}.")
-        layers = {f"Preset {self.preset}": _read_toml(presets[self.preset])}
-        if self.file:
-            layers[str(self.file)] = _read_toml(self.file)
-        layers["Options"] = self.overrides
+        preset = {
+            heading: {name: value for name, value in values.items() if not isinstance(value, dict)}
+            | values.get(model, {})
+            for heading, values in _read_toml(presets[self.preset]).items()
+        }
+        return {"The run": self.remembered, f"Preset {self.preset}": preset} | self._own_layers()
+
+    def _own_layers(self) -> dict[str, Overrides]:
+        layers = ({str(self.file): _read_toml(self.file)} if self.file else {}) | {"Options": self.overrides}
         for origin, layer in layers.items():
-            for heading, values in layer.items():
-                if heading not in SECTIONS or not isinstance(values, Mapping):
-                    headings = ", ".join(f"[{section}]" for section in SECTIONS)
-                    raise InputError(f"{origin}: {heading!r} is not a section. Settings go under {headings}.")
+            if stray := next((name for name, values in layer.items() if not isinstance(values, Mapping)), None):
+                raise InputError(
+                    f"{origin}: {stray!r} is not a section. Put each setting under its heading, as [clip]."
+                )
         return layers
 
 

@@ -18,6 +18,8 @@ class ClipSettings(Section):
     gap_seconds: float = Field(1.0, ge=0, le=3600)
     frames: int = Field(16, ge=1, le=256)
     frames_per_second: float = Field(4.0, ge=0.1, le=240)
+    image_rate: float | None = Field(None, ge=0.01, le=1000)
+    """Images in a second of a frame folder. EPIC-KITCHENS' folders need none."""
 
 
 class ExtractionSettings(Section):
@@ -103,7 +105,7 @@ class DeploymentSettings(Section):
     dataset: str = "ek100"
     splits: list[str] = Field([])
     preset: str = "default"
-    model: Literal["naogat", "ca-eaa", "none"] = "naogat"
+    model: str = "naogat"
     """`none` ends the chain after extraction."""
     features: list[str] = Field([])
     labels: list[Place] = Field([])

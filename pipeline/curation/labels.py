@@ -14,38 +14,42 @@ from naopipe.annotations.digests import file_digest, value_digest
 from naopipe.annotations.nao import LabelledFrame, NaoLabel
 from naopipe.annotations.samples import Reason, Sample
 from naopipe.pipeline.curation.classes import ClassMap
-from naopipe.pipeline.curation.hindsight import verdict
-from naopipe.pipeline.curation.paper import cascade
-from naopipe.pipeline.curation.rows import Box
-from naopipe.pipeline.curation.settings import CurationSettings
+from naopipe.pipeline.curation.method import BoxFinder, Method
 from naopipe.pipeline.runtime.progress import console
 from naopipe.pipeline.store.entries import Entry
+from naopipe.pipeline.store.labels import keep_label_set, label_file
 from naopipe.pipeline.store.manifests import Manifest
 from naopipe.pipeline.store.summary import LabelFile
 
 
 class Labeller:
+    """Writes the label files of a curation job. `settings` are those that have a say in the method's labels."""
+
     def __init__(
         self,
         manifest: Manifest,
         entries: Mapping[str, Entry],
+        method: Method,
         class_map: ClassMap,
-        settings: CurationSettings,
+        settings: Mapping[str, Any],
         corrections: Corrections,
     ) -> None:
-        self._manifest, self._entries, self._class_map, self._settings = manifest, entries, class_map, settings
-        self._corrections = corrections
+        self._manifest, self._entries, self._method, self._class_map = manifest, entries, method, class_map
+        self._settings, self._corrections = settings, corrections
 
     def write(self, split: str, places: Mapping[Sample, int | Reason]) -> LabelFile:
-        table = self._manifest.table
-        path = self._manifest.store.label_file(table.dataset, split)
-        corrections = self._corrections.of({sample.id for sample in places})
+        """`places` has each sample's row in its video's entry, or the reason why it has none."""
+        table, sample_ids = self._manifest.table, {sample.id for sample in places}
+        path = label_file(self._manifest.store, table.dataset, split)
+        corrections = [each for each in self._corrections if each.sample_id in sample_ids]
+        video_ids = sorted({sample.video_id for sample in places} & self._entries.keys())
+        videos = {video_id: _describe_video(self._entries[video_id]) for video_id in video_ids}
         inputs = value_digest(
             [
                 list(places.items()),
                 [entry.digest for entry in self._entries.values()],
                 [nouns.tolist() for nouns in self._class_map.nouns_by_offset.values()],
-                self._settings.in_use,
+                self._settings,
                 self._manifest.name,
                 vars(table.subsets),
                 [sample.noun for sample in table.samples],  # every split votes on the class offset
@@ -56,7 +60,11 @@ class Labeller:
         )
         info = nao.read_info(path)
         is_ours = path.is_file() and info.get("csv_sha256") == file_digest(path)
-        if is_ours and info.get("inputs_sha256") == inputs:
+        written = info.get("video_metadata", {})
+        has_same_videos = all(written.get(name, {}).items() <= each.items() for name, each in videos.items())
+        if is_ours and info.get("inputs_sha256") == inputs and has_same_videos:
+            if self._manifest.store.is_writable:
+                keep_label_set(path)  # a kill may have come just before
             return LabelFile(path, False, info["coverage"], info["classes"])
 
         labels = [self._correct(self._label(sample, place)) for sample, place in places.items()]
@@ -74,60 +82,44 @@ class Labeller:
             "description": "Model-labelled next-active objects. The actions are those of EPIC-KITCHENS-100.",
             "models": self._manifest.description,
             "gap_seconds": self._manifest.gap_seconds,
-            "settings": self._settings.in_use,
-            "classes": self._settled[1],
+            "settings": self._settings,
+            "classes": self._decided[1],
             "coverage": self._coverage(labels),
             "inputs_sha256": inputs,
             "csv_sha256": file_digest(path),
-            "video_metadata": {
-                video_id: _describe_video(self._entries[video_id])
-                for video_id in sorted({label.video_id for label in labels} & self._entries.keys())
-            },
+            "video_metadata": videos,
         }
         frames = {
-            sample.id: LabelledFrame(int(self._evidence[sample.video_id].frame_index[row]), self._manifest.gap_seconds)
+            sample.id: LabelledFrame(int(self._frames[sample.video_id][0][row]), self._manifest.gap_seconds)
             for sample, row in places.items()
             if isinstance(row, int)
         }
         nao.write_sta_json(path.with_suffix(".json"), labels, frames, table.vocabulary, info)
+        keep_label_set(path)
         return LabelFile(path, True, info["coverage"], info["classes"])
 
     @cached_property
-    def _evidence(self) -> dict[str, cascade.Evidence | verdict.Evidence]:
-        kind = cascade.Evidence if self._settings.method == "paper" else verdict.Evidence
-        return {video_id: kind.read(entry) for video_id, entry in self._entries.items() if entry.record.sample_ids}
+    def _filled(self) -> dict[str, Entry]:
+        return {video_id: entry for video_id, entry in self._entries.items() if entry.record.sample_ids}
 
     @cached_property
-    def _settled(self) -> tuple[NDArray[np.intp], dict[str, Any]]:
-        """One choice for all splits, by all the labelled actions that are stored."""
-        noun_of = {sample.id: sample.noun for sample in self._manifest.table.samples}
-        votes = [
-            (classes, noun)
-            for video_id, evidence in self._evidence.items()
-            if isinstance(evidence, cascade.Evidence)
-            for classes, sample_id in zip(evidence.classes, self._entries[video_id].record.sample_ids, strict=True)
-            if (noun := noun_of.get(sample_id)) is not None
-        ]
-        nouns, record = self._class_map.settle(votes)
-        return nouns, record if self._settings.method == "paper" else {"offset": None, "agreement": {}}
+    def _frames(self) -> dict[str, tuple[NDArray[np.intp], NDArray[np.float64]]]:
+        """By video, the index and the time of each row's last observed frame."""
+        return {name: (entry.read("frame_index"), entry.read("frame_seconds")) for name, entry in self._filled.items()}
+
+    @cached_property
+    def _decided(self) -> tuple[BoxFinder, dict[str, Any]]:
+        return self._method.box_finder(self._filled, self._manifest.table, self._class_map)
 
     def _label(self, sample: Sample, place: int | Reason) -> NaoLabel:
         assert sample.verb is not None and sample.noun is not None
         action = (sample.id, sample.video_id, sample.verb, sample.noun)
         if isinstance(place, Reason):
             return NaoLabel(*action, reason=place)
-        seconds = round(float(self._evidence[sample.video_id].frame_seconds[place]), 6)
-        found = self._find_box(sample, place)
+        seconds, found = round(float(self._frames[sample.video_id][1][place]), 6), self._decided[0](sample, place)
         if isinstance(found, Reason):
             return NaoLabel(*action, seconds, reason=found)
         return NaoLabel(*action, seconds, *found)
-
-    def _find_box(self, sample: Sample, row: int) -> Box | Reason:
-        evidence = self._evidence[sample.video_id]
-        if isinstance(evidence, verdict.Evidence):
-            return verdict.find_box(evidence, row, self._settings.hindsight_threshold)
-        hand_method = self._entries[sample.video_id].record.made_with["hands"]
-        return cascade.find_box(evidence, row, self._settled[0] == sample.noun, hand_method, self._settings)
 
     def _correct(self, label: NaoLabel) -> NaoLabel:
         if not (correction := self._corrections.find(label)):
@@ -145,10 +137,12 @@ class Labeller:
         }
 
 
-def _describe_video(entry: Entry) -> dict[str, float]:
+def _describe_video(entry: Entry) -> dict[str, object]:
     record = entry.record
     return {
         "frame_width": record.width,
         "frame_height": record.height,
         "fps": record.frame_count / record.duration_seconds,
+        "duration": record.duration_seconds,
+        "sha256": record.sources["video"]["sha256"],
     }

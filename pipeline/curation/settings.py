@@ -1,6 +1,6 @@
 """Curation's settings."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -8,8 +8,6 @@ from naopipe.pipeline.config.layers import Section
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 HubModel = Annotated[str, Field(pattern="^hf:.")]
-_OF_PAPER = ("noun_threshold", "rival_share", "hand_threshold", "open_vocabulary_hand_threshold", "crop_threshold")
-_OF_HINDSIGHT = ("tracker", "crop_classifier", "hindsight_threshold")
 
 
 class CurationSettings(Section):
@@ -33,9 +31,3 @@ class CurationSettings(Section):
     hindsight_threshold: Probability = 0.5
     class_file: str | None = None
     class_offset: int | None = None
-
-    @property
-    def in_use(self) -> dict[str, Any]:
-        """Those that have a say in the method's labels."""
-        unused = _OF_HINDSIGHT if self.method == "paper" else _OF_PAPER
-        return self.model_dump(exclude={"corrections", *unused})

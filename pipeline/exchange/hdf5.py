@@ -1,45 +1,49 @@
 """HDF5 files: a store's features written out whole and read back, and other programs' rows."""
 
 import contextlib
-import dataclasses
 import json
 import math
+import os
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import h5py
+import msgspec
 import numpy as np
 
 from naopipe.annotations.errors import InputError
 from naopipe.annotations.files import replacing
 from naopipe.annotations.samples import SampleTable
-from naopipe.pipeline.exchange.rows import BLOCK_BYTES, RowSource, VideoRows, require_plain_name, writing
+from naopipe.pipeline.exchange.rows import BLOCK_BYTES, RowSource, VideoRows, begin_import, import_videos
+from naopipe.pipeline.store import format_1
 from naopipe.pipeline.store.entries import read_attributes
 from naopipe.pipeline.store.manifests import Manifest
+from naopipe.pipeline.store.publishing import VideoWriter
 from naopipe.pipeline.store.records import Record
-from naopipe.pipeline.store.root import Product, Store
-from naopipe.pipeline.store.summary import Summary, summarise
+from naopipe.pipeline.store.root import Product, Store, check_name
+from naopipe.pipeline.store.summary import Summary
 
 _HEADER = ".naopipe"  # no video's name starts with a dot
-_VERSION = 1
+_VERSION = 2
 _MANIFEST_FIELDS = ("name", "description", "splits", "gap_seconds")
 
 
 def export_features(manifest: Manifest, path: Path) -> int:
-    """As `/<video>/<product>/<array>`, with all that the store says of them. Returns the number of videos."""
-    stored = {video_id: each.entries for video_id, each in manifest.usable_standings().items() if each.entries}
+    """Writes a job's features and their records as `/<video>/<product>/<array>`. Returns the number of videos."""
+    stored = {video_id: each.entries for video_id, each in manifest.usable_statuses().items() if each.entries}
     header = {name: getattr(manifest, name) for name in _MANIFEST_FIELDS} | {
         "version": _VERSION,
-        "table": manifest.table.to_json(),
+        "table": json.loads(manifest.table.as_json),
+        "videos": {_group_name(video_id): video_id for video_id in stored},
         "recipes": {kind: read_attributes(manifest.store.path / name) for kind, name in manifest.products.items()},
     }
     with replacing(path) as scratch, h5py.File(scratch, "w") as file:
         file[_HEADER] = json.dumps(header)
         for video_id, entries in stored.items():
             for kind, entry in entries.items():
-                group = file.create_group(f"{video_id}/{kind}")
+                group = file.create_group(f"{_group_name(video_id)}/{kind}")
                 group.attrs["record"] = json.dumps(vars(entry.record))
                 for name in entry.array_names:
                     like = entry.read(name, slice(1))
@@ -70,47 +74,49 @@ def is_export(file: Any) -> bool:
 
 
 def restore_features(path: Path, file: Any, store: Store) -> Summary:
-    """Puts back what `export_features` wrote, under the same names."""
+    """Puts back what `export_features` wrote, under the same names. What else the store has of that job stays."""
     header = json.loads(file[_HEADER][()])
-    if header["version"] != _VERSION:
+    if header["version"] not in (1, _VERSION):
         raise InputError(f"{path} has format {header['version']}; this release reads {_VERSION}. Upgrade naopipe.")
-    videos = sorted(set(file) - {_HEADER})
-    arrays = {name for video in videos for group in file[video].values() for name in group}
+    table = (
+        format_1.read_table(header["table"])
+        if header["version"] == 1
+        else msgspec.convert(header["table"], SampleTable)
+    )
+    videos = {header.get("videos", {}).get(name, name): file[name] for name in file if name != _HEADER}
+    arrays = {name for video in videos.values() for group in video.values() for name in group}
     for name in (header["name"], *header["recipes"], *videos, *arrays):
-        require_plain_name(path, name)
-    products = {kind: Product.of(store, kind, recipe) for kind, recipe in header["recipes"].items()}
-    manifest = Manifest(
-        store,
-        products={kind: product.name for kind, product in products.items()},
-        table=SampleTable.from_json(header["table"]),
-        missing_videos=[],
-        **{name: header[name] for name in _MANIFEST_FIELDS},
+        check_name(name, "a folder", path)
+    products = {kind: Product.of(store, kind, recipe).name for kind, recipe in header["recipes"].items()}
+    fields = {name: header[name] for name in _MANIFEST_FIELDS}
+    key = fields["name"].rpartition("-")[2]
+    fields["name"] = next(  # the store may have the job under another preset's name
+        (job for job in Manifest.names(store) if job.endswith(key) and Manifest.product_names(store, job) == products),
+        fields["name"],
     )
-    asked, held = (
-        manifest.cutoff_seconds.keys(),
-        {*videos, *(each.parent.name for each in next(iter(products.values())).path.glob("*/zarr.json"))},
-    )
-    manifest = dataclasses.replace(
-        manifest, missing_videos=sorted(asked - held), unlabelled_videos=sorted(set(videos) - asked)
-    )
-    store.create()
-    for kind, product in products.items():
-        product.create(header["recipes"][kind])
-    manifest.save()
-    for video_id in videos:
-        manifest.mark_unfinished(video_id)
-        for kind, product in products.items():
-            group = file[video_id][kind]
-            with (
-                writing(product, video_id),
-                product.writer(video_id, max(map(len, group.values()), default=0)) as writer,
+    asked = Manifest(store, products=products, table=table, **fields)
+    manifest = begin_import(asked, header["recipes"], videos)
+
+    def write(video_id: str, writer: VideoWriter) -> bool:
+        groups = {kind: videos[video_id][kind] for kind in products}
+        records = {kind: Record(**json.loads(group.attrs["record"])) for kind, group in groups.items()}
+        for kind, record in records.items():  # an entry of the same files that has these rows, and perhaps more, stays
+            if (
+                (own := writer.current(kind))
+                and own.record.origin == record.origin
+                and own.record.covers(record.cutoff_seconds)
             ):
+                del groups[kind]
+        if groups:
+            entries = writer.stage({kind: max(map(len, group.values()), default=0) for kind, group in groups.items()})
+            for kind, group in groups.items():
                 for name, array in group.items():
                     for rows in _blocks(array):
-                        writer.append({name: array[rows]})
-                writer.publish(Record(**json.loads(group.attrs["record"])))
-        manifest.mark_finished(video_id)
-    return summarise(manifest, manifest.splits, computed=videos)
+                        entries[kind].append({name: array[rows]})
+            writer.publish(records)
+        return bool(groups)
+
+    return import_videos(manifest, asked.splits, sorted(videos), write)
 
 
 def foreign_rows(path: Path, file: Any, rate: float | None, first_seconds: float | None) -> RowSource:
@@ -136,6 +142,11 @@ def foreign_rows(path: Path, file: Any, rate: float | None, first_seconds: float
         return VideoRows(seconds, (values[rows] for rows in _blocks(values)))
 
     return RowSource("hdf5", path, {name: partial(read, name) for name in file}, [rate, first_seconds])
+
+
+def _group_name(video_id: str) -> str:
+    """HDF5's names are UTF-8, and a file's name may not be."""
+    return os.fsencode(video_id).decode(errors="backslashreplace")
 
 
 def _members(video: Any) -> dict[str, Any]:

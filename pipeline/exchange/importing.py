@@ -4,6 +4,8 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+import msgspec
+
 from naopipe.annotations.datasets import read_dataset
 from naopipe.annotations.errors import InputError
 from naopipe.annotations.samples import SampleTable
@@ -28,7 +30,7 @@ def import_features(
     rate: float | None = None,
     first_seconds: float | None = None,
 ) -> Summary:
-    """From an LMDB's folder or an HDF5 file. With annotations, CA-EAA can train on every split that they have."""
+    """Imports an LMDB's folder or an HDF5 file. With annotations, CA-EAA can train on every split that they have."""
     root = Store(store)
     root.exists()
     gap = Config(overrides={"clip": {"gap_seconds": gap_seconds}}).read(ClipSettings).gap_seconds
@@ -38,14 +40,14 @@ def import_features(
     source = source.parent if source.name == "data.mdb" else source
     if source.is_dir():
         with open_lmdb(source) as rows:
-            return import_rows(rows, root, name or source.resolve().name, table, chosen, gap)
+            return import_rows(rows, root, name, table, chosen, gap)
     with hdf5.open_hdf5(source) as file:
         if not hdf5.is_export(file):
             rows = hdf5.foreign_rows(source, file, rate, first_seconds)
-            return import_rows(rows, root, name or source.stem, table, chosen, gap)
+            return import_rows(rows, root, name, table, chosen, gap)
         if annotations or name or rate:
             raise InputError(f"{source} is naopipe's own, and brings its name, times and labels. Give only --store.")
         try:
             return hdf5.restore_features(source, file, root)
-        except (KeyError, TypeError, AttributeError, json.JSONDecodeError) as error:
+        except (KeyError, TypeError, AttributeError, json.JSONDecodeError, msgspec.ValidationError) as error:
             raise InputError(f"{source} is not as `naopipe export` left it: {error!r}. Export it again.") from None

@@ -1,9 +1,10 @@
 """Importing other programs' features: rows with times, stored as sliding windows are."""
 
-import contextlib
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +16,14 @@ from naopipe.annotations.digests import value_digest
 from naopipe.annotations.errors import InputError
 from naopipe.annotations.samples import SampleTable
 from naopipe.pipeline.runtime.progress import progress_bar
-from naopipe.pipeline.store.entries import GROUP_FILE
 from naopipe.pipeline.store.kinds import WINDOWS
-from naopipe.pipeline.store.ledger import Ledger
-from naopipe.pipeline.store.manifests import Manifest, observable_cutoffs
-from naopipe.pipeline.store.records import Record, Source, SourceRecord
-from naopipe.pipeline.store.root import Product, Store
+from naopipe.pipeline.store.manifests import Manifest
+from naopipe.pipeline.store.publishing import VideoWriter, begin_job, publish_video
+from naopipe.pipeline.store.records import Record, Requirement, Source, SourceRecord
+from naopipe.pipeline.store.root import Product, Store, check_name
 from naopipe.pipeline.store.summary import Summary, summarise
 
+_NAME = r"\w[\w.-]{0,63}"
 BLOCK_BYTES = 32 * 2**20
 """How much of a video is held at once."""
 _AFTER_END_SECONDS = 6.0  # an action whose whole window lies past the last row has nothing to observe
@@ -43,90 +44,114 @@ class RowSource:
     videos: Mapping[str, Callable[[], VideoRows]]
     clock: Any = None
     """Whatever else decides the rows' times."""
+    is_folder: bool = False
+    """The user knows it by the name of the folder that `file` is in."""
 
 
 def import_rows(
-    source: RowSource, store: Store, name: str, table: SampleTable, splits: list[str], gap_seconds: float
+    source: RowSource, store: Store, name: str | None, table: SampleTable, splits: list[str], gap_seconds: float
 ) -> Summary:
-    """Safe to kill and repeat. A video that cannot be read fails alone."""
-    if not re.fullmatch(r"\w[\w.-]{0,63}", name):
-        raise InputError(f"The name {name!r} is not of up to 64 letters, digits, '_', '.' and '-'. Give a --name.")
-    cutoffs = observable_cutoffs(table, splits, gap_seconds)
-    official = {video_id.lower(): video_id for video_id in cutoffs}
-    videos = {official.get(key.lower(), key): read for key, read in source.videos.items()}
-    if not videos or (cutoffs and videos.keys().isdisjoint(cutoffs)):
-        wanted = f" of the annotations, such as {min(cutoffs)}" if cutoffs else ""
-        raise InputError(f"{source.file} has no video{wanted}. Check the path and --dataset.")
-    for video_id in videos:
-        require_plain_name(source.file, video_id)
-
-    recipe = {"format": source.format, "name": name, "clock": source.clock, "dataset": table.dataset}
+    """Stores a file's rows under `name`, or under a name of the file's own. A video that cannot be read fails alone."""
+    file = Source.at(source.file, is_hashed=False)
+    if name is not None and not re.fullmatch(_NAME, name):
+        raise InputError(
+            f"The name {name!r} is not of up to 64 letters, digits, '_', '.' and '-'. Give another --name."
+        )
+    name = name or _own_name(source, file, store)
+    recipe = {"format": source.format, "name": name, "clock": source.clock} | table.recipe | {"dataset": table.dataset}
     product = Product.of(store, WINDOWS, recipe)
     job = f"import-{name}-{value_digest([product.name, gap_seconds])[:6]}"
-    earlier = {
-        video_id
-        for video_id in cutoffs.keys() - videos.keys()
-        if (entry := product.sound_entry(video_id)) and entry.record.covers(cutoffs[video_id])
-    }
-    manifest = Manifest(
-        store,
-        job,
-        f"{name}, imported from {source.file}" + (f" for {table.dataset}, gap {gap_seconds:g} s" if cutoffs else ""),
-        {WINDOWS: product.name},
-        table,
-        splits,
-        gap_seconds,
-        sorted(cutoffs.keys() - videos.keys() - earlier),
-        sorted(videos.keys() - cutoffs.keys()),
+    description = f"{name}, imported from {source.file}" + (
+        f" for {table.dataset}, gap {gap_seconds:g} s" if splits else ""
     )
-    store.create()
-    product.create(recipe)
-    manifest.save()
-    file, computed = Source.at(source.file), []
-    # The size and the dates stand for the content: hashing would read a hundred gigabytes twice.
-    origin = SourceRecord(name=source.file.name, bytes=file.bytes, stamp=file.stamp, sha256="")
+    asked = Manifest(store, job, description, {WINDOWS: product.name}, table, splits, gap_seconds)
+
+    needed = asked.video_ids(splits)
+    official = {video_id.lower(): video_id for video_id in asked.all_samples}
+    videos = {official.get(key.lower(), key): read for key, read in source.videos.items()}
+    if not videos or (needed and needed.isdisjoint(videos)):
+        wanted = f" of the annotations, such as {min(needed)}" if needed else ""
+        raise InputError(f"{source.file} has no video{wanted}. Check the path and --dataset.")
+    for video_id in videos:
+        check_name(video_id, origin=source.file)
+    manifest = begin_import(asked, {WINDOWS: recipe}, videos)
+
+    def write(video_id: str, writer: VideoWriter) -> bool:
+        required = Requirement(manifest.cutoff_seconds(video_id), {"rows": file})
+        if (entry := writer.current(WINDOWS)) and required.is_met_by(entry.record):
+            return False
+        try:
+            _write_rows(videos[video_id](), required, writer)
+        except InputError as error:
+            raise InputError(f"{source.file}, {video_id}: {error}") from None
+        return True
+
+    return import_videos(manifest, splits, sorted(videos), write)
+
+
+def begin_import(asked: Manifest, recipes: Mapping[str, Mapping[str, Any]], video_ids: Collection[str]) -> Manifest:
+    """Begins the job of an import that brings these videos. Those that an earlier import has stored stay part of it."""
+    asked.store.require_writable()
+    needed, whole = asked.video_ids(asked.splits), asked.joined()
+
+    def is_stored(video_id: str) -> bool:
+        entries = (asked.product(kind).sound_entry(video_id) for kind in asked.products)
+        return all(entry and entry.record.covers(whole.cutoff_seconds(video_id)) for entry in entries)
+
+    missing = sorted(video_id for video_id in needed - set(video_ids) if not is_stored(video_id))
+    return begin_job(replace(asked, missing_videos=missing, unlabelled_videos=sorted(set(video_ids) - needed)), recipes)
+
+
+def import_videos(
+    manifest: Manifest, splits: Sequence[str], video_ids: Sequence[str], write: Callable[[str, VideoWriter], bool]
+) -> Summary:
+    """Publishes each video through `write`, which returns whether there was anything to do."""
+    written: dict[str, bool] = {}
+
+    def write_one(video_id: str, writer: VideoWriter) -> None:
+        written[video_id] = write(video_id, writer)
+
     with progress_bar(MofNCompleteColumn()) as progress:
-        for video_id in progress.track(sorted(videos), description="import"):
-            asked = cutoffs.get(video_id, {})
-            with writing(product, video_id):
-                entry = product.sound_entry(video_id)
-                if not (entry and entry.record.sources == {"rows": origin} and entry.record.covers(asked)):
-                    manifest.mark_unfinished(video_id)
-                    try:
-                        _store_video(product, video_id, videos[video_id](), origin, asked)
-                    except InputError as error:
-                        manifest.mark_unfinished(video_id, f"{source.file}, {video_id}: {error}")
-                        continue
-                    computed.append(video_id)
-                manifest.mark_finished(video_id)
-    return summarise(manifest, splits, computed=computed)
+        errors = {
+            video_id: error
+            for video_id in progress.track(video_ids, description="import")
+            if (error := publish_video(manifest, video_id, partial(write_one, video_id)))
+        }
+    return summarise(manifest, splits, computed={video_id for video_id in written if written[video_id]}, errors=errors)
 
 
-@contextlib.contextmanager
-def writing(product: Product, video_id: str) -> Iterator[None]:
-    """Be the entry's one writer."""
-    kind = product.path.parent.name
-    with Ledger(product.store, {kind: product}, {}, lambda *_: {}, lambda *_: "").holding(video_id):
-        yield
+def _own_name(source: RowSource, file: Source, store: Store) -> str:
+    """The file's name, unless another has it: `flow/features.h5` after `rgb/features.h5` gets `flow-features`."""
+    path = source.file.resolve()
+    parts = path.parent.parts[1:] if source.is_folder else (*path.parent.parts[1:], source.file.stem)
+    origins: dict[str, list[SourceRecord]] = defaultdict(list)
+    for recipe, _, sources in store.sources(WINDOWS):
+        origins[recipe.get("name", "")] += [sources["rows"]] if "rows" in sources else []
+
+    def is_this_file(record: SourceRecord) -> bool:
+        has_moved = not Path(record.get("path", "")).is_file() and record["stamp"][0] == file.stamp[0]
+        return record.get("path") == file.place or (has_moved and record["bytes"] == file.bytes)
+
+    names = [re.sub(r"[^\w.-]+", "-", "-".join(parts[-count:])).lstrip(".-") for count in range(1, len(parts) + 1)]
+    names = [name for name in names if re.fullmatch(_NAME, name)]
+    own = [name for name in names if any(map(is_this_file, origins[name]))] or [
+        name for name in names if not origins[name]
+    ]
+    if not own:
+        raise InputError(f"{source.file} gives no name that is free in {store.path}. Give a --name.")
+    return own[0]
 
 
-def require_plain_name(file: Path, name: str) -> None:
-    """A name from a file becomes a folder's, and must not lead anywhere else."""
-    if not re.fullmatch(r"[^./\\\0][^/\\\0]{0,199}", name) or name == GROUP_FILE:
-        raise InputError(f"{file} has the name {name[:80]!r}, which cannot be a folder's. Rename it.")
-
-
-def _store_video(
-    product: Product, video_id: str, rows: VideoRows, origin: SourceRecord, asked: dict[str, float]
-) -> None:
-    seconds = rows.seconds
+def _write_rows(rows: VideoRows, required: Requirement, writer: VideoWriter) -> None:
+    seconds, asked = rows.seconds, dict(required.cutoff_seconds)
     if not len(seconds) or not np.isfinite(seconds).all() or (np.diff(seconds) < 0).any():
         raise InputError("it has no rows, or their times do not ascend. Correct or remove it.")
-    with product.writer(video_id, len(seconds)) as writer:
-        writer.append({"frame_seconds": seconds[:, None]})
-        for block in rows.blocks:
-            if not np.isfinite(block).all():
-                raise InputError("it has values that are not finite. Correct or remove it.")
-            writer.append({"pooled": block.astype(block.dtype.newbyteorder("="), copy=False)})
-        covered = [sample_id for sample_id, cutoff in asked.items() if cutoff <= seconds[-1] + _AFTER_END_SECONDS]
-        writer.publish(Record({"rows": origin}, covered, asked, 0, 0, 0, float(seconds[-1]), {}))
+    entry = writer.stage({WINDOWS: len(seconds)})[WINDOWS]
+    entry.append({"frame_seconds": seconds[:, None]})
+    for block in rows.blocks:
+        if not np.isfinite(block).all():
+            raise InputError("it has values that are not finite. Correct or remove it.")
+        entry.append({"pooled": block.astype(block.dtype.newbyteorder("="), copy=False)})
+    covered = [sample_id for sample_id, cutoff in asked.items() if cutoff <= seconds[-1] + _AFTER_END_SECONDS]
+    sources = {role: each.record() for role, each in required.sources.items()}
+    writer.publish({WINDOWS: Record(sources, covered, asked, 0, 0, 0, float(seconds[-1]), {})})

@@ -30,6 +30,7 @@ def open_lmdb(folder: Path) -> Iterator[RowSource]:
                 "rulstm",
                 folder / "data.mdb",
                 {name: partial(_read_video, reading, name) for name in _video_names(folder, reading)},
+                is_folder=True,
             )
     except lmdb.Error as error:
         raise InputError(f"{folder} cannot be read as an LMDB: {error}. Download it again.") from None

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,21 +14,12 @@ if TYPE_CHECKING:
     from naopipe.pipeline.video.index import VideoIndex
 
 
-@dataclass(frozen=True)
-class Clips:
-    """Each array is clips x frames, oldest frame first."""
-
-    frame_indices: NDArray[np.intp]
-    frame_seconds: NDArray[np.float64]
-    padded: NDArray[np.bool_]
-    """The time lies before the video, whose first frame stands in."""
-
-
-def plan_clips(index: "VideoIndex", end_seconds: ArrayLike, settings: ClipSettings) -> Clips:
-    """Evenly spaced times up to each end, and the frames on screen at them."""
+def clip_frames(
+    index: "VideoIndex", end_seconds: ArrayLike, settings: ClipSettings
+) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
+    """The frames on screen at evenly spaced times up to each end, and which of those times lie before the video."""
     times = np.array(end_seconds)[:, None] - np.arange(settings.frames)[::-1] / settings.frames_per_second
-    frame_indices = index.frames_at(times.clip(min=0))
-    return Clips(frame_indices, index.frame_seconds[frame_indices], times < -TIME_TOLERANCE_SECONDS)
+    return index.frames_at(times.clip(min=0)), times < -TIME_TOLERANCE_SECONDS
 
 
 def step_ends(frame_indices: NDArray[np.intp], temporal_stride: int) -> NDArray[np.intp]:
@@ -45,10 +35,14 @@ def sliding_ends(duration_seconds: float, settings: ClipSettings, stride: int) -
     )
 
 
-def ends_before(cutoff_seconds: Sequence[float], span_seconds: float, period_seconds: float) -> NDArray[np.float64]:
-    """The multiples of the period that lie within the span before any cut-off."""
+def ends_before(
+    cutoff_seconds: Sequence[float], span_seconds: float, period_seconds: float
+) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+    """The multiples of the period that lie within the span before any cut-off, and each cut-off's range of them."""
     cutoffs = np.array(cutoff_seconds)
-    firsts = np.ceil((cutoffs - span_seconds - TIME_TOLERANCE_SECONDS) / period_seconds).clip(min=0)
     lasts = np.floor((cutoffs + TIME_TOLERANCE_SECONDS / 2) / period_seconds)
-    spans = [np.arange(min(first, last), last + 1) for first, last in zip(firsts, lasts, strict=True)]
-    return np.unique(np.concatenate([np.empty(0), *spans]) * period_seconds)
+    firsts = np.ceil((cutoffs - span_seconds - TIME_TOLERANCE_SECONDS) / period_seconds).clip(0, lasts)
+    multiples = np.unique(np.concatenate([np.empty(0), *map(np.arange, firsts, lasts + 1)]))
+    return np.asarray(multiples * period_seconds, np.float64), multiples.searchsorted(
+        np.column_stack([firsts, lasts + 1])
+    )

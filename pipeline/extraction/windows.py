@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from functools import cached_property
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,67 +10,54 @@ import numpy as np
 from numpy.typing import NDArray
 
 from naopipe.annotations.errors import InputError, VideoError
+from naopipe.annotations.samples import Sample
 from naopipe.pipeline.config.settings import WindowSettings
-from naopipe.pipeline.extraction.base import BaseExtraction
-from naopipe.pipeline.extraction.job import Extraction
-from naopipe.pipeline.extraction.sampling import ends_before, plan_clips, sliding_ends
-from naopipe.pipeline.jobs.job import Request, Work
+from naopipe.pipeline.extraction.base import Extraction
+from naopipe.pipeline.extraction.sampling import clip_frames, ends_before, sliding_ends
+from naopipe.pipeline.jobs.request import Inputs
+from naopipe.pipeline.jobs.stage import Rows, Work
 from naopipe.pipeline.store.kinds import WINDOW_DETECTIONS, WINDOWS
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
-    from naopipe.pipeline.detectors.base import Detector
     from naopipe.pipeline.extraction.encoder import Encoder
-    from naopipe.pipeline.video.frames import Frames
+    from naopipe.pipeline.inference.engine import Feed
     from naopipe.pipeline.video.index import VideoIndex
 
 _POOLED_ROW_BYTES = 8192  # at most, for 2,048 channels
 _USUAL_CLASSES = 353
 
 
-def plan_extraction(request: Request) -> BaseExtraction:
-    """Windows if there is a stride or no annotation, and otherwise a clip for each sample."""
-    windows = request.config.read(WindowSettings)
-    if windows.stride or not request.annotations:
-        return WindowExtraction(request)
-    if windows != WindowSettings():
-        raise InputError("--maps and the settings under [windows] are for sliding windows. Add --stride.")
-    return Extraction(request)
-
-
-class WindowExtraction(BaseExtraction):
+class WindowExtraction(Extraction):
     feature_kind, detection_kind = WINDOWS, WINDOW_DETECTIONS
 
-    def __init__(self, request: Request) -> None:
-        self.windows = request.config.read(WindowSettings)
-        super().__init__(request)
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__(inputs)
+        self.windows = inputs.request.config.read(WindowSettings)
         self._stride = self.windows.stride or max(1, self.clip.frames // 2)
         if self.settings.views:
             raise InputError("Views are of annotated clips. Leave out --views, or give --annotations and no --stride.")
 
-    @cached_property
-    def recipes(self) -> dict[str, dict[str, Any]]:
-        sampling = {"stride": self._stride, "span_seconds": self.windows.span_seconds}
-        recipes = self.recipes_for(
-            sampling if self.request.annotations else sampling | {"span_seconds": None, "gap_seconds": None}
-        )
-        recipes[WINDOWS] |= {"pooled": self.windows.pooled, "crop": self.windows.crop}
-        return recipes
-
     @property
-    def models(self) -> str:
-        return f"{super().models}, {'pooled' if self.windows.pooled else 'maps'} every {self._stride} frames"
+    def description(self) -> str:
+        return f"{super().description}, {'pooled' if self.windows.pooled else 'maps'} every {self._stride} frames"
+
+    def recipe(self, kind: str) -> dict[str, Any]:
+        recipe = super().recipe(kind) | {"stride": self._stride, "span_seconds": self.windows.span_seconds}
+        if not self.inputs.splits:
+            recipe |= {"span_seconds": None, "gap_seconds": None}
+        return recipe | ({"pooled": self.windows.pooled, "crop": self.windows.crop} if kind == WINDOWS else {})
 
     def row_bytes(self, kind: str) -> int:
         if kind == WINDOW_DETECTIONS:
             return 24 * self.settings.detections_per_step + 4 * _USUAL_CLASSES
         return 9 * self.clip.frames + (_POOLED_ROW_BYTES if self.windows.pooled else self.map_bytes[0])
 
-    def row_count(self, kind: str, video_id: str, cutoff_seconds: list[float], index: "VideoIndex | None") -> int:
-        if self.request.annotations:
-            return len(self._ends(cutoff_seconds, 0))
-        return len(self._ends([], index.duration_seconds if index else _listed_seconds(self.videos[video_id])))
+    def estimate_rows(self, kind: str, video_id: str, samples: Sequence[Sample]) -> int:
+        return len(self._ends(samples, 0 if self.inputs.splits else _listed_seconds(self.inputs.videos[video_id]))[0])
+
+    def choose_rows(self, samples: Sequence[Sample], index: "VideoIndex") -> Rows:
+        ends, spans = self._ends(samples, index.duration_seconds)
+        return Rows(*clip_frames(index, ends, self.clip), list(samples), spans)
 
     def build_encoder(self) -> "Encoder":
         from naopipe.pipeline.extraction.encoder import Encoder
@@ -80,32 +67,24 @@ class WindowExtraction(BaseExtraction):
         names = ("pooled" if pooled else "maps",)
         return Encoder(self.backbone, backbone, stride, self.engine.batch_size, names, self.windows.crop == "centre")
 
-    def compute_rows(self, work: Work) -> dict[str, Any]:
-        clips = plan_clips(work.index, self._ends(work.cutoff_seconds, work.index.duration_seconds), self.clip)
-        feeds, made_with = [], self.describe_backbone()
-        if writer := work.writers.get(WINDOWS):
-            writer.append({"frame_seconds": clips.frame_seconds, "padded": clips.padded})
-            feeds.append(self.encoder.feed(clips.frame_indices, writer.append))
-        if writer := work.writers.get(WINDOW_DETECTIONS):
-            writer.append({"frame_seconds": clips.frame_seconds[:, -1:]})
-            detector = self.detector.for_video(self.video_facts(work))
-            models = (detector, self.settings.detections_per_step, self.detector.class_count)
-            feeds.append(self.engine.frame_feed(_detect_and_sum, models, clips.frame_indices[:, -1], writer.append))
-            made_with |= self.describe_detector()
-        self.engine.feed(work.index, feeds, work.stopwatch)
-        return made_with
+    def detection_feed(self, work: Work) -> tuple["Feed", dict[str, Any]]:
+        from naopipe.pipeline.extraction.detections import detection_feed
 
-    def _ends(self, cutoff_seconds: list[float], duration_seconds: float) -> NDArray[np.float64]:
-        if self.request.annotations:
-            return ends_before(cutoff_seconds, self.windows.span_seconds, self._stride / self.clip.frames_per_second)
-        return sliding_ends(duration_seconds, self.clip, self._stride)
+        writer, detector = work.writers[WINDOW_DETECTIONS], self.detector.for_video(work.facts)
+        writer.append({"frame_seconds": work.frame_seconds[:, -1:]})
+        count, frames, classes = (
+            self.settings.detections_per_step,
+            work.rows.frame_indices[:, -1],
+            self.detector.class_count,
+        )
+        return detection_feed(self.engine, detector, count, frames, writer.append, summed_classes=classes), {}
 
-
-def _detect_and_sum(detector: "Detector", count: int, class_count: int, frames: "Frames") -> dict[str, "Tensor"]:
-    """The best detections, and for each class the sum of all its scores, which is RULSTM's object feature."""
-    found = detector.detect(frames)
-    sums = found.scores.new_zeros(len(frames), class_count).scatter_add_(1, found.classes.clamp(min=0), found.scores)
-    return found.top(count).as_columns() | {"class_scores": sums}
+    def _ends(self, samples: Sequence[Sample], duration_seconds: float) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+        """The time at which each window ends, and the range of windows that each sample needs."""
+        if not self.inputs.splits:
+            return sliding_ends(duration_seconds, self.clip, self._stride), np.empty((0, 2), np.intp)
+        cutoffs = [sample.cutoff_seconds(self.clip.gap_seconds) for sample in samples]
+        return ends_before(cutoffs, self.windows.span_seconds, self._stride / self.clip.frames_per_second)
 
 
 @functools.cache

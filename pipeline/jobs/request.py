@@ -1,17 +1,21 @@
-"""What a job is asked for, and what its models are given of each video."""
+"""What a job is asked for, and the annotations and videos that this comes to."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from naopipe.annotations.datasets import read_dataset
 from naopipe.annotations.errors import InputError
+from naopipe.annotations.layout import VIDEO_SUFFIXES, find_files, find_videos
+from naopipe.annotations.samples import SampleTable
 from naopipe.pipeline.config.layers import Config
-from naopipe.pipeline.runtime.stopwatch import Stopwatch
-from naopipe.pipeline.store.entries import EntryWriter
-
-if TYPE_CHECKING:
-    from naopipe.pipeline.video.index import VideoIndex
+from naopipe.pipeline.config.settings import ClipSettings
+from naopipe.pipeline.detectors.coco import coco_names
+from naopipe.pipeline.detectors.specs import DetectorSource, find_detector
+from naopipe.pipeline.jobs.arrivals import still_arriving
+from naopipe.pipeline.jobs.naming import name_videos, stored_videos
+from naopipe.pipeline.runtime.progress import console
+from naopipe.pipeline.store.root import Store, check_name
 
 
 @dataclass(frozen=True)
@@ -33,22 +37,75 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Work:
-    """One video's share of a job."""
+class Inputs:
+    """A request, with its annotations read and its videos found."""
 
-    video_id: str
-    index: "VideoIndex"
-    sample_ids: list[str]
-    cutoff_seconds: list[float]
-    """Of each of those samples, ascending."""
-    writers: Mapping[str, EntryWriter]
-    """For the kinds of product that are out of date and have rows."""
-    stopwatch: Stopwatch
+    request: Request
+    store: Store
+    table: SampleTable
+    splits: list[str]
+    clip: ClipSettings
+    video_ids: list[str]
+    """The videos that are asked for, whether or not they are at hand."""
+    videos: dict[str, Path]
+    """Those that are at hand."""
+    arriving: list[str]
+    """Those that are still being copied."""
+    newly_named: frozenset[str] = frozenset()
+    """Videos without labels whose ids the store does not have yet."""
+
+    def find_detector(self, spec: str) -> DetectorSource:
+        """Finds a detector's files, for this data set's nouns and videos."""
+        nouns = self.table.vocabulary.nouns or coco_names()
+        return find_detector(spec, nouns=nouns, video_ids=self.video_ids, download=not self.request.dry_run)
+
+    def require_detector(self, spec: str | None, checkpoint: str) -> str:
+        """Returns `spec`, or asks for the `checkpoint` that a preset without a detector needs."""
+        if not spec:
+            raise InputError(
+                f"The {self.request.config.preset} preset runs your own detector. "
+                f"Add --detector faster-rcnn:WEIGHTS with {checkpoint}."
+            )
+        return spec
 
 
-def own_detector(spec: str | None, config: Config, checkpoint: str) -> str:
-    if not spec:
-        raise InputError(
-            f"The {config.preset} preset runs your own detector. Add --detector faster-rcnn:WEIGHTS with {checkpoint}."
-        )
-    return spec
+def read_inputs(request: Request) -> Inputs:
+    """Reads the annotations and finds the videos. Writes nothing."""
+    store, clip = Store(request.store), request.config.read(ClipSettings)
+    store.exists()
+    inputs = (_read_labelled if request.annotations else _read_unlabelled)(request, store, clip)
+    for video_id in inputs.videos:
+        check_name(video_id)
+    for video_id in inputs.arriving:
+        console.print(f"{video_id} is still being copied, and is left for the next run.")
+    for note in inputs.table.notes:
+        console.print(note)
+    return inputs
+
+
+def _read_labelled(request: Request, store: Store, clip: ClipSettings) -> Inputs:
+    def at_hand() -> set[str]:
+        return {name.lower() for name in (*find_videos(request.videos), *store.video_ids())}
+
+    assert request.annotations
+    table, splits = read_dataset(request.dataset, request.annotations, request.splits, at_hand)
+    if table.has_objects:
+        clip = clip.model_copy(update={"gap_seconds": 0.0})
+    observable = (each for each in table.samples if each.split in splits and each.cutoff_seconds(clip.gap_seconds) >= 0)
+    video_ids = sorted({sample.video_id for sample in observable})
+    found = find_files(request.videos, video_ids, VIDEO_SUFFIXES)
+    copying = still_arriving(found.values(), request.settle_seconds)
+    videos = {video_id: path for video_id, path in found.items() if path not in copying}
+    return Inputs(request, store, table, splits, clip, video_ids, videos, sorted(found.keys() - videos.keys()))
+
+
+def _read_unlabelled(request: Request, store: Store, clip: ClipSettings) -> Inputs:
+    if request.splits:
+        raise InputError("Splits are those of --annotations. Add it, or leave out --split.")
+    paths = list(find_videos(request.videos).values())
+    if not paths:
+        raise InputError(f"{request.videos} has no video ({', '.join(VIDEO_SUFFIXES)}). Check --videos.")
+    copying, stored = still_arriving(paths, request.settle_seconds), stored_videos(store)
+    videos = name_videos([path for path in paths if path not in copying], request.videos, stored)
+    arriving, new = sorted(path.name for path in copying), frozenset(videos.keys() - stored.keys())
+    return Inputs(request, store, SampleTable.empty(), [], clip, list(videos), videos, arriving, new)

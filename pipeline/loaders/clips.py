@@ -1,23 +1,22 @@
 """A store's extracted clips as a torch Dataset."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from naopipe.annotations.digests import value_digest
 from naopipe.annotations.errors import InputError
-from naopipe.annotations.samples import TIME_TOLERANCE_SECONDS, TRAIN, Reason, Sample
+from naopipe.annotations.samples import TIME_TOLERANCE_SECONDS, TRAIN, Sample
 from naopipe.pipeline.detectors.base import Detections
 from naopipe.pipeline.detectors.boxes import has_area
-from naopipe.pipeline.store.catalogue import open_extraction
+from naopipe.pipeline.store.catalogue import choose_features
 from naopipe.pipeline.store.kinds import DETECTIONS, FEATURES, VIEWS
 from naopipe.pipeline.store.root import Store
+from naopipe.pipeline.store.snapshots import Entries, Snapshot
 
 
 class Clip(NamedTuple):
@@ -41,83 +40,83 @@ class Clip(NamedTuple):
     """float32: the video's height and width."""
 
 
-class ClipDataset(Dataset[Clip]):
-    """The stored clips of one split. `samples[i]` has the labels of item i; `left_out` says why others have none."""
+class ClipReader:
+    """Reads the clips of samples from open entries, and refuses any with a frame past its sample's cut-off."""
 
-    def __init__(self, store: str | Path, split: str, features: str | None = None) -> None:
-        self.manifest = open_extraction(Store(Path(store)), features)
-        if split not in self.manifest.splits:
-            raise InputError(f"{store} has no features of the split {split!r}. Extract them with --split {split}.")
-        self._standings = self.manifest.usable_standings({each.video_id for each in self.manifest.table.split(split)})
-        places = self.manifest.locate(split, self._standings)
-        self.left_out: dict[Sample, Reason] = {sample: why for sample, why in places.items() if isinstance(why, Reason)}
-        self.samples = sorted(places.keys() - self.left_out.keys(), key=lambda each: (each.video_id, places[each]))
-
-    def __len__(self) -> int:
-        return len(self.samples)
-
-    def __getitem__(self, position: int) -> Clip:
-        return Clip(*(column[0] for column in self.read([self.samples[position]])))
-
-    @cached_property
-    def digest(self) -> str:
-        """Changes when any stored row or label does."""
-        videos = sorted({sample.video_id for sample in self.samples})
-        entries = [entry.digest for video in videos for entry in self._standings[video].entries.values()]
-        return value_digest([entries, *([each.essence for each in group] for group in (self.samples, self.left_out))])
+    def __init__(self, entries: Entries, gap_seconds: float) -> None:
+        self._entries, self._gap_seconds = entries, gap_seconds
 
     def frame_size(self, video_id: str) -> tuple[int, int]:
-        record = self._standings[video_id].entries[FEATURES].record
+        """The video's height and width."""
+        record = self._entries[video_id][FEATURES].record
         return record.height, record.width
 
-    @cached_property
-    def view_count(self) -> int:
-        """Augmented views of each clip, beside the plain one. Only the training split has any."""
-        if VIEWS not in self.manifest.products or not self.samples or self.samples[0].split != TRAIN:
-            return 0
-        return self._standings[self.samples[0].video_id].entries[VIEWS].shape("maps")[1]
-
-    @property
-    def detector_classes(self) -> dict[str, Any]:
-        """What the entries record of the detector, such as `class_names`."""
-        entry = self._standings[self.samples[0].video_id].entries.get(DETECTIONS)
-        return entry.record.made_with if entry else {}
+    def views_of(self, sample: Sample) -> int:
+        """How many augmented views a sample's clip has, beside the plain one. Only the training split has any."""
+        views = self._entries[sample.video_id].get(VIEWS)
+        return views.shape("maps")[1] if views and sample.split == TRAIN else 0
 
     def read(self, samples: Sequence[Sample]) -> Clip:
-        """Neighbouring samples of one video in one read, which is far faster than item by item."""
-        return self._join(samples, self._read(FEATURES, samples, ("maps", "last_map", "padded", "frame_seconds")))
+        """Reads neighbouring samples of one video in one read, which is far faster than item by item."""
+        return self._join(samples, self.read_arrays(FEATURES, samples, ("maps", "last_map", "padded", "frame_seconds")))
 
     def read_views(self, samples: Sequence[Sample]) -> list[tuple[Clip, Tensor]]:
         """Each view's clips, and their crops in pixels of the video. A view's boxes and size are those of its crop."""
-        views = self._read(VIEWS, samples, ("maps", "last_map", "crops_xyxy", "frame_seconds"))
-        times = self._read(FEATURES, samples, ("padded", "frame_seconds"))
+        views = self.read_arrays(VIEWS, samples, ("maps", "last_map", "crops_xyxy", "frame_seconds"))
+        times = self.read_arrays(FEATURES, samples, ("padded", "frame_seconds"))
         whole = self._join(samples, times | {"maps": views["maps"][:, 0], "last_map": views["last_map"][:, 0]})
         arrays = zip(*(views[name].unbind(1) for name in ("maps", "last_map", "crops_xyxy")), strict=True)
         return [(_crop(whole._replace(maps=maps, last_map=last_map), crops), crops) for maps, last_map, crops in arrays]
 
     def _join(self, samples: Sequence[Sample], features: dict[str, Tensor]) -> Clip:
-        if DETECTIONS in self.manifest.products:
-            detections = self._read(DETECTIONS, samples, ("boxes_xyxy", "scores", "classes", "frame_seconds"))
+        if DETECTIONS in self._entries[samples[0].video_id]:
+            detections = self.read_arrays(DETECTIONS, samples, ("boxes_xyxy", "scores", "classes", "frame_seconds"))
         else:
             detections = no_detections(*features["maps"].shape[:2])
         frame_size = torch.tensor(self.frame_size(samples[0].video_id), dtype=torch.float32).expand(len(samples), 2)
         return Clip(**detections | features, frame_size=frame_size)
 
-    def _read(self, kind: str, samples: Sequence[Sample], names: Sequence[str]) -> dict[str, Tensor]:
-        entry = self._standings[samples[0].video_id].entries[kind]
+    def read_arrays(self, kind: str, samples: Sequence[Sample], names: Sequence[str]) -> dict[str, Tensor]:
+        """Reads some arrays of one kind of product. `names` must include `frame_seconds`, which is checked."""
+        entry = self._entries[samples[0].video_id][kind]
         row_of = {sample_id: row for row, sample_id in enumerate(entry.record.sample_ids)}
         rows = np.array([row_of[sample.id] for sample in samples])
         span = slice(int(rows.min()), int(rows.max()) + 1)
         picks = slice(None) if (np.diff(rows) == 1).all() else rows - span.start
         arrays = {name: entry.read(name, span)[picks] for name in names}
         for sample, seconds in zip(samples, arrays["frame_seconds"], strict=True):
-            cutoff = sample.cutoff_seconds(self.manifest.gap_seconds)
+            cutoff = sample.cutoff_seconds(self._gap_seconds)
             if not seconds.max() <= cutoff + TIME_TOLERANCE_SECONDS:
                 raise InputError(
                     f"{entry.path}: {sample.id} has a frame at {seconds.max():g} s, past its cut-off at {cutoff:g} s. "
                     "Delete that folder and extract again."
                 )
         return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+
+class ClipDataset(ClipReader, Dataset[Clip]):
+    """The stored clips of one split, as a torch Dataset of `Clip`s.
+
+    Args:
+        store: The store's folder.
+        split: Such as "train" or "validation".
+        features: The extraction's name, or a part of it, if the store holds several.
+
+    `samples[i]` has the labels of item i, and `left_out` says why other samples have no clip.
+    """
+
+    def __init__(self, store: str | Path, split: str, features: str | None = None) -> None:
+        self.manifest = manifest = choose_features(Store(Path(store)), features)
+        snapshot = Snapshot.of(manifest, split)
+        super().__init__(snapshot.open(manifest.store, manifest.products, manifest.gap_seconds), manifest.gap_seconds)
+        self.samples = snapshot.stored_samples
+        self.left_out = {each: snapshot.left_out[each.id] for each in snapshot.samples if each.id in snapshot.left_out}
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __getitem__(self, position: int) -> Clip:
+        return Clip(*(column[0] for column in self.read([self.samples[position]])))
 
 
 def _crop(clips: Clip, crops_xyxy: Tensor) -> Clip:

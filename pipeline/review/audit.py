@@ -12,9 +12,11 @@ from scipy.stats import binomtest
 from naopipe.annotations import nao
 from naopipe.annotations.boxes import iou
 from naopipe.annotations.errors import InputError
+from naopipe.annotations.labels import LabelSet
 from naopipe.annotations.nao import NaoLabel
 from naopipe.annotations.references import Truth, read_truth_csv, read_visor
-from naopipe.pipeline.review.label_files import LabelFiles
+from naopipe.pipeline.store.labels import require_curated_files
+from naopipe.pipeline.store.root import Store
 
 _SCORES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 
@@ -54,24 +56,42 @@ class Judgement(NamedTuple):
     is_right: bool
 
 
-def audit(files: LabelFiles, truth_path: Path, *, min_iou: float = 0.5, within_seconds: float = 0.05) -> Audit:
-    """`truth_path` is a CSV of boxes, or else VISOR's annotations: a folder or one video's JSON file."""
+def audit(
+    labels: str | Path | Sequence[str | Path],
+    truth_path: str | Path,
+    *,
+    splits: Sequence[str] = (),
+    min_iou: float = 0.5,
+    within_seconds: float = 0.05,
+) -> Audit:
+    """Measures how many curated boxes are right.
+
+    Args:
+        labels: A store's folder, or one or more label files.
+        truth_path: A CSV of true boxes, or VISOR's annotations: their folder, or one video's JSON file.
+        splits: Which of a store's splits to measure; by default all that are curated.
+        min_iou: The overlap from which a box is right.
+        within_seconds: By how much a true box's frame may miss the label's.
+    """
+    paths, truth_path = [Path(labels)] if isinstance(labels, str | Path) else list(map(Path, labels)), Path(truth_path)
+    is_store = len(paths) == 1 and (paths[0].is_dir() or not paths[0].suffix)
+    files = LabelSet(require_curated_files(Store(paths[0]), splits) if is_store else paths)
     if truth_path.is_dir() or truth_path.suffix.lower() == ".json":
-        truth = read_visor(truth_path, files.labels.values(), files.video_sizes, within_seconds)
+        truth = read_visor(truth_path, files.rows.values(), files.video_sizes, within_seconds)
     else:
-        truth = read_truth_csv(truth_path, files.labels, within_seconds)
+        truth = read_truth_csv(truth_path, files.rows, within_seconds)
     if not truth:
         raise InputError(
             f"{truth_path} says nothing of any action within {within_seconds:g} s of its labelled frame. "
             "Check that it is for these actions and this gap, or raise --within."
         )
-    judged, names = judge(files.labels, truth, min_iou), nao.read_noun_names(next(iter(files.infos)))
+    judged, names = judge(files.rows, truth, min_iou), nao.read_noun_names(next(iter(files.infos)))
     boxed = [each for each in judged if each.label.box_xyxy]
     unboxed = [each for each in judged if not each.label.box_xyxy]
     by_noun = _group(judged, lambda label: names.get(label.noun, str(label.noun)))
     kept = {str(score): [each for each in boxed if (each.label.score or 0) >= score] for score in _SCORES}
     return {
-        "actions": len(files.labels),
+        "actions": len(files.rows),
         "judged": len(judged),
         "iou": min_iou,
         "overall": tally(judged, judged),

@@ -9,13 +9,14 @@ from typing import NamedTuple
 from naopipe.annotations import corrections
 from naopipe.annotations.digests import value_digest
 from naopipe.annotations.errors import InputError
+from naopipe.annotations.labels import LabelSet
 from naopipe.annotations.nao import NaoLabel, Step
 from naopipe.annotations.nouns import spoken
 from naopipe.annotations.samples import Reason, Sample, SampleTable
-from naopipe.pipeline.curation.job import Curation
-from naopipe.pipeline.review.label_files import LabelFiles
+from naopipe.pipeline.curation.stage import Curation
 from naopipe.pipeline.review.pages import Report, claim_folder, spread, write_page
 from naopipe.pipeline.review.pictures import Moment, save_pictures
+from naopipe.pipeline.store.labels import require_curated_files
 from naopipe.pipeline.store.manifests import Manifest
 from naopipe.pipeline.store.root import Store
 
@@ -30,11 +31,25 @@ class Coverage(NamedTuple):
 
 
 def report_curation(
-    store: Path, *, videos: Path | None = None, out: Path | None = None, splits: Sequence[str] = (), frames: int = 2000
+    store: str | Path,
+    *,
+    videos: str | Path | None = None,
+    out: str | Path | None = None,
+    splits: Sequence[str] = (),
+    frames: int = 2000,
 ) -> Report:
-    """Writes `out/index.html`, by default in `store/report`, with a gallery of at most `frames` actions."""
-    files, page = LabelFiles.of_store(store, splits), claim_folder(out or store / "report")
-    table, labels, sizes = _read_table(Store(store), files), list(files.labels.values()), files.video_sizes
+    """Writes a page on a store's latest labels, in which boxes can be corrected.
+
+    Args:
+        store: The store's folder.
+        videos: The videos, for the frames that no earlier report has saved.
+        out: The folder for `index.html`; by default `report` in the store.
+        splits: Which splits to show; by default all that are curated.
+        frames: The most actions that the gallery shows.
+    """
+    store = Path(store)
+    files, page = LabelSet(require_curated_files(Store(store), splits)), claim_folder(Path(out or store / "report"))
+    table, labels, sizes = _read_table(Store(store), files), list(files.rows.values()), files.video_sizes
     samples, nouns = {sample.id: sample for sample in table.samples}, [spoken(noun) for noun in table.vocabulary.nouns]
 
     showable = sorted(
@@ -78,14 +93,12 @@ def report_curation(
     return Report(page, pictures, len(cards), len(showable))
 
 
-def _read_table(store: Store, files: LabelFiles) -> SampleTable:
+def _read_table(store: Store, files: LabelSet) -> SampleTable:
     """The label files have no narrations or participants. A job that made them has."""
     for name in Manifest.names(store, Curation.command):
         table = Manifest.load(store, name).table
         classes = {sample.id: (sample.verb, sample.noun) for sample in table.samples}
-        if files.labels and all(
-            classes.get(each.sample_id) == (each.verb, each.noun) for each in files.labels.values()
-        ):
+        if files.rows and all(classes.get(each.sample_id) == (each.verb, each.noun) for each in files.rows.values()):
             return table
     raise InputError(f"The labels in {store.path} are not those of its annotations. Run `naopipe curate-ek100` again.")
 

@@ -38,12 +38,12 @@ class Pictures:
     missing: list[str] = field(default_factory=list)
 
 
-def save_pictures(moments: Iterable[Moment], videos: Path | None, folder: Path) -> Pictures:
+def save_pictures(moments: Iterable[Moment], videos: str | Path | None, folder: Path) -> Pictures:
     """A video that is missing or damaged costs only its own pictures."""
     by_video = defaultdict(set)
     for moment in moments:
         by_video[moment.video_id].add(moment)
-    paths, pictures = find_files(videos, by_video, VIDEO_SUFFIXES) if videos else {}, Pictures()
+    paths, pictures = find_files(Path(videos), by_video, VIDEO_SUFFIXES) if videos else {}, Pictures()
     with progress_bar(MofNCompleteColumn()) as progress:
         for video_id, own in progress.track(sorted(by_video.items()), description="pictures"):
             path = paths.get(video_id)

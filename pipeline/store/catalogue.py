@@ -1,6 +1,7 @@
 """Choosing among a store's sets of features."""
 
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Callable, Collection, Mapping
 
 from naopipe.annotations.errors import InputError
 from naopipe.pipeline.store.kinds import FEATURES, VIEWS
@@ -8,51 +9,47 @@ from naopipe.pipeline.store.manifests import Manifest
 from naopipe.pipeline.store.root import Store
 
 
-def open_extraction(
+def choose_features(
     store: Store,
     name: str | None = None,
-    gap_seconds: float | None = None,
     kinds: Collection[str] = (FEATURES,),
-    *,
-    labelled: bool = False,
+    fits: Callable[[Manifest], bool] = lambda _: True,
 ) -> Manifest:
-    """The store's extraction or import that has one of these kinds. `name` is its name, or a part that only it has.
+    """The store's extraction or import that has one of these `kinds` of product.
 
-    Of several, those that hold no video are passed over, and so are EK-100's with another gap than its labels'.
-    For `labelled` work, so are those that were made without annotations.
+    `name` is a job's name, an import's, or a part that only one job's name has. Where several are left, those that
+    hold no video are passed over, and so are those for which `fits` is false.
     """
     store.require()
-    names = _feature_jobs(store)
-    everything = [Manifest.load(store, each) for each in ([name] if name and name in names else names)]
-    offered = [each for each in everything if any(kind in each.products for kind in kinds)]
-    if not offered:
+    jobs = [
+        job for job in Manifest.names(store) if not set(kinds).isdisjoint(Manifest.product_names(store, job) or kinds)
+    ]
+    if not jobs:
         wanted = "clips of annotated samples" if FEATURES in kinds else "sliding windows"
         raise InputError(f"{store.path} holds no features of {wanted}. Run `naopipe extract-features` for them first.")
-    fitting = named = [each for each in offered if (name or "") in each.name]
+    exact = [job for job in jobs if name and re.fullmatch(rf"{re.escape(name)}|import-{re.escape(name)}-\w{{6}}", job)]
+    fitting = named = [Manifest.load(store, job) for job in exact or jobs if (name or "") in job]
     if len(named) > 1:
-        stored = [each for each in named if any(standing.entries for standing in each.standings().values())]
-        stored = [each for each in stored if each.splits or not labelled]
         fitting = [
-            each for each in stored if gap_seconds in (None, each.gap_seconds) or each.table.dataset != "ek100"
+            each for each in named if fits(each) and any(own.entries for own in each.statuses().values())
         ] or named
     if len(fitting) != 1:
         problem = f"{len(fitting)} sets of features" + (f" named like {name!r}" if name else "")
-        choices = "".join(f"\n  {each.name}: {each.description}" for each in fitting or offered)
+        offered = fitting or [Manifest.load(store, job) for job in jobs]
+        choices = "".join(f"\n  {each.name}: {each.description}" for each in offered)
         raise InputError(f"{store.path} holds {problem}. Choose one with --features:{choices}")
     return fitting[0]
 
 
-def find_extraction(store: Store, products: Mapping[str, str], split: str) -> Manifest:
-    """The one that has these products, whatever its views, and if there is a choice, this split."""
-    wanted = {name for kind, name in products.items() if kind != VIEWS}
-    manifests = (Manifest.load(store, name) for name in _feature_jobs(store))
-    fitting = [each for each in manifests if wanted == {name for kind, name in each.products.items() if kind != VIEWS}]
-    if not fitting:
-        raise InputError(
-            f"{store.path} does not hold the run's features, {' and '.join(sorted(wanted))}. Check --store."
-        )
-    return max(fitting, key=lambda each: (split in each.splits, each.products == products))
+def jobs_with(store: Store, products: Mapping[str, str]) -> list[Manifest]:
+    """The jobs that have these products, whatever their views. Those with the same views come first."""
 
+    def without_views(names: Mapping[str, str]) -> dict[str, str]:
+        return {kind: name for kind, name in names.items() if kind != VIEWS}
 
-def _feature_jobs(store: Store) -> list[str]:
-    return [name for name in Manifest.names(store) if not name.startswith("curate")]
+    own = {job: Manifest.product_names(store, job) or {} for job in Manifest.names(store)}
+    jobs = [job for job, names in own.items() if without_views(names) == without_views(products)]
+    if not jobs:
+        names = " and ".join(without_views(products).values())
+        raise InputError(f"{store.path} does not hold the run's features, {names}. Check --store.")
+    return [Manifest.load(store, job) for job in sorted(jobs, key=lambda job: own[job] != products)]

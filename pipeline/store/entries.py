@@ -1,31 +1,29 @@
 """One video's part of a product: a zarr group whose arrays have one row for each sample."""
 
 import contextlib
+import hashlib
 import json
-import math
-import shutil
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-import zarr
 from numpy.typing import NDArray
-from zarr.codecs import Crc32cCodec
 
 from naopipe.annotations.digests import file_digest, value_digest
 from naopipe.annotations.errors import InputError
-from naopipe.annotations.files import flush_to_disk, write_text
+from naopipe.annotations.files import write_text
 from naopipe.pipeline.store.records import FileRecord, Record, Source
 from naopipe.pipeline.store.shards import read_rows
 
 Arrays = dict[str, NDArray[Any]]
+Value = TypeVar("Value")
 GROUP_FILE = "zarr.json"
+SUPERSEDED = "superseded"
+"""The store's folder for entries that newer ones have replaced."""
 _DAMAGE_FILE = "damaged.txt"
 _REMEDY = "Run `naopipe status --verify`, then repeat the command that made it"
-_CHUNK_BYTES = 256 * 2**10
-_SHARD_BYTES = 32 * 2**20
 
 
 class DamageError(InputError):
@@ -47,6 +45,13 @@ def read_attributes(path: Path) -> dict[str, Any]:
         raise DamageError(path, f"{GROUP_FILE} is missing or unreadable") from None
 
 
+class EntryId(NamedTuple):
+    """Names an entry for good, wherever later commands move it."""
+
+    version: str
+    origin: str
+
+
 @dataclass(frozen=True)
 class Entry:
     path: Path
@@ -66,10 +71,20 @@ class Entry:
         entry._check_lengths()
         return entry
 
-    @property
+    @cached_property
     def digest(self) -> str:
         """Changes when the rows do."""
         return value_digest([self.record.sample_ids, self.files])
+
+    @cached_property
+    def id(self) -> EntryId:
+        return EntryId(value_digest([self.digest, self.record.height, self.record.width])[:16], self.record.origin)
+
+    @cached_property
+    def superseded_path(self) -> Path:
+        """Where the entry goes when a newer one takes its place."""
+        *store, kind, key, video_id = self.path.parts
+        return Path(*store, SUPERSEDED, kind, key, video_id, self.id.version)
 
     @property
     def array_names(self) -> list[str]:
@@ -80,15 +95,19 @@ class Entry:
         return self.shape(self.array_names[0])[0] if self.files else 0
 
     def shape(self, name: str) -> tuple[int, ...]:
-        return tuple(self._metadata(name)["shape"])
+        return self._wherever_it_is(lambda folder: tuple(self._metadata(folder, name)["shape"]))
 
     def read(self, name: str, rows: slice = slice(None)) -> NDArray[Any]:
         """Neighbouring rows of one array, checked against their chunks' checksums."""
-        metadata = self._metadata(name)
-        try:
-            return read_rows(self.path / name, metadata, rows)
-        except (OSError, ValueError, OverflowError) as error:
-            raise DamageError(self.path / name, error) from None
+
+        def read_in(folder: Path) -> NDArray[Any]:
+            metadata = self._metadata(folder, name)
+            try:
+                return read_rows(folder / name, metadata, rows)
+            except (OSError, ValueError, OverflowError) as error:
+                raise DamageError(folder / name, error) from None
+
+        return self._wherever_it_is(read_in)
 
     def verify(self) -> None:
         """Read every byte. Damage is noted in the entry, so that the next run makes it again."""
@@ -99,100 +118,39 @@ class Entry:
                     write_text(self.path / _DAMAGE_FILE, finding)
                 raise DamageError(self.path, finding)
 
-    def restamp(self, sources: Mapping[str, Source]) -> None:
-        """Remember the new times of sources that were touched or copied, to spare reading them again."""
-        if any(source.stamp != self.record.sources[role]["stamp"] for role, source in sources.items()):
-            self.record.sources.update({role: source.record() for role, source in sources.items()})
+    def restamp(self, sources: Mapping[str, Source], reader: int) -> None:
+        """Notes that the entry was found up to date with these files and this reader, to spare checking again."""
+        recorded = self.record.sources
+        moved = {role: each for role, each in sources.items() if not each.is_recorded_in(recorded[role])}
+        if moved or reader != self.record.reader:
+            records = recorded | {role: each.record(recorded[role]["sha256"]) for role, each in moved.items()}
             with contextlib.suppress(OSError):  # a read-only store does without
-                self.save_record()
+                replace(self, record=replace(self.record, sources=records, reader=reader)).save_record()
 
     def save_record(self) -> None:
         attributes = vars(self.record) | {"files": self.files}
         write_group(self.path, attributes | {"sha256": value_digest(attributes)})
 
-    def _metadata(self, name: str) -> dict[str, Any]:
+    def _wherever_it_is(self, read: Callable[[Path], Value]) -> Value:
+        """Another command may have replaced the entry, even during this read. The reader keeps the rows it opened."""
+        try:
+            value = read(self.path)
+            if not self.superseded_path.exists():
+                return value
+        except DamageError:
+            if not self.superseded_path.exists():
+                raise
+        return read(self.superseded_path)
+
+    def _metadata(self, folder: Path, name: str) -> dict[str, Any]:
         file = f"{name}/{GROUP_FILE}"
-        if (
-            file not in self.files
-            or not (self.path / file).is_file()
-            or file_digest(self.path / file) != self.files[file]["sha256"]
-        ):
-            raise DamageError(self.path, f"{file} is missing or does not match its checksum")
-        return dict(json.loads((self.path / file).read_bytes()))
+        with contextlib.suppress(FileNotFoundError, KeyError):
+            if hashlib.sha256(content := (folder / file).read_bytes()).hexdigest() == self.files[file]["sha256"]:
+                return dict(json.loads(content))
+        raise DamageError(folder, f"{file} is missing or does not match its checksum")
 
     def _check_lengths(self) -> None:
         for name, file in self.files.items():
             path = self.path / name
             if not path.is_file() or path.stat().st_size != file["bytes"]:
                 raise DamageError(self.path, f"{name} is missing or has the wrong length")
-
-
-class EntryWriter:
-    """Builds an entry out of sight, a shard at a time, and puts it in place with a rename.
-
-    The caller holds the video's lock. Leaving the `with` block removes whatever was not published.
-    """
-
-    def __init__(self, path: Path, scratch: Path, row_count: int) -> None:
-        self._path, self._scratch, self._row_count = path, scratch, row_count
-        self._staged = scratch / "new"
-        self._arrays: dict[str, _ShardedArray] = {}
-
-    def __enter__(self) -> "EntryWriter":
-        self._staged.mkdir(parents=True)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        shutil.rmtree(self._scratch, ignore_errors=True)
-
-    def append(self, arrays: Arrays) -> None:
-        for name, rows in arrays.items():
-            if name not in self._arrays:
-                self._arrays[name] = _ShardedArray(self._staged / name, self._row_count, rows)
-            self._arrays[name].append(rows)
-
-    def publish(self, record: Record) -> None:
-        assert all(array.written == self._row_count for array in self._arrays.values())
-        files: dict[str, FileRecord] = {}
-        for path in sorted(self._staged.rglob("*")):
-            flush_to_disk(path)
-            if path.is_file():
-                name = path.relative_to(self._staged).as_posix()
-                files[name] = {"bytes": path.stat().st_size, "sha256": file_digest(path)}
-        Entry(self._staged, record, files).save_record()
-        flush_to_disk(self._staged)
-        if self._path.exists():
-            self._path.rename(self._scratch / "old")
-        self._staged.rename(self._path)
-        flush_to_disk(self._path.parent)
-
-
-class _ShardedArray:
-    """Collects rows until a shard is full, because writing part of one rewrites all of it."""
-
-    def __init__(self, path: Path, row_count: int, like: NDArray[Any]) -> None:
-        row_shape, row_bytes = like.shape[1:], like[0].nbytes
-        chunk_rows = min(row_count, max(1, _CHUNK_BYTES // row_bytes))
-        chunks_per_shard = min(math.ceil(row_count / chunk_rows), max(1, _SHARD_BYTES // (chunk_rows * row_bytes)))
-        self._shard = np.empty((chunk_rows * chunks_per_shard, *row_shape), like.dtype)
-        self._array = zarr.create_array(
-            path,
-            shape=(row_count, *row_shape),
-            dtype=like.dtype,
-            chunks=(chunk_rows, *row_shape),
-            shards=self._shard.shape,
-            compressors=[Crc32cCodec()],
-            fill_value=np.nan if like.dtype.kind == "f" else None,
-            chunk_key_encoding={"name": "default", "separator": "."},
-            config={"write_empty_chunks": True},
-        )
-        self._held = self.written = 0
-
-    def append(self, rows: NDArray[Any]) -> None:
-        for row in rows:
-            self._shard[self._held] = row
-            self._held += 1
-            end = self.written + self._held
-            if self._held == len(self._shard) or end == self._array.shape[0]:
-                self._array[self.written : end] = self._shard[: self._held]
-                self._held, self.written = 0, end

@@ -1,12 +1,13 @@
 """What a video's entry says about itself: where it came from, what its rows are, and how it was made."""
 
 import functools
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self, TypedDict
+from typing import Any, NotRequired, Self, TypedDict
 
-from naopipe.annotations.digests import file_digest
+from naopipe.annotations.digests import file_digest, value_digest
 
 
 class FileRecord(TypedDict):
@@ -18,6 +19,8 @@ class SourceRecord(FileRecord):
     name: str
     stamp: list[int]
     """Modification and change times. While they hold, the file need not be read to know its digest."""
+    path: NotRequired[str]
+    """Where it was last seen, which tells two files of one name apart."""
 
 
 @dataclass(frozen=True)
@@ -27,22 +30,36 @@ class Source:
     path: Path
     bytes: int
     stamp: list[int]
+    is_hashed: bool = True
+    """False where size and dates stand for the content, because hashing would read a hundred gigabytes twice."""
 
     @classmethod
-    def at(cls, path: Path) -> Self:
+    def at(cls, path: Path, *, is_hashed: bool = True) -> Self:
         stat = path.stat()
-        return cls(path, stat.st_size, [stat.st_mtime_ns, stat.st_ctime_ns])
+        return cls(path, stat.st_size, [stat.st_mtime_ns, stat.st_ctime_ns], is_hashed)
 
     def matches(self, record: SourceRecord) -> bool:
-        """A file that was only touched or copied still matches."""
-        return self.bytes == record["bytes"] and (self.stamp == record["stamp"] or self.sha256 == record["sha256"])
+        """Whether it has the recorded content. A hashed file that was only touched or copied still has."""
+        if self.bytes != record["bytes"]:
+            return False
+        return self.stamp == record["stamp"] or (self.is_hashed and self.sha256 == record["sha256"])
+
+    def is_recorded_in(self, record: SourceRecord) -> bool:
+        """Whether the record has its present dates and place."""
+        return self.stamp == record["stamp"] and self.place == record.get("path")
+
+    @property
+    def place(self) -> str:
+        return os.path.realpath(self.path)
 
     @property
     def sha256(self) -> str:
-        return _digest(self.path, self.bytes, *self.stamp)
+        return _digest(self.path, self.bytes, *self.stamp) if self.is_hashed else ""
 
-    def record(self) -> SourceRecord:
-        return {"name": self.path.name, "bytes": self.bytes, "stamp": self.stamp, "sha256": self.sha256}
+    def record(self, sha256: str | None = None) -> SourceRecord:
+        """`sha256` spares reading a file whose digest is known."""
+        digest = self.sha256 if sha256 is None else sha256
+        return {"name": self.path.name, "path": self.place, "bytes": self.bytes, "stamp": self.stamp, "sha256": digest}
 
 
 @functools.cache
@@ -53,11 +70,11 @@ def _digest(path: Path, *_version: int) -> str:
 @dataclass(frozen=True)
 class Record:
     sources: dict[str, SourceRecord]
-    """By role: `video`, and any file of precomputed detections."""
+    """By role: `video` and any file of precomputed detections, or the imported `rows`."""
     sample_ids: list[str]
-    """One for each row."""
+    """One for each row. For windows, the samples that the rows serve."""
     cutoff_seconds: dict[str, float]
-    """Of every sample that was asked for, including those that lie after the video's end and have no row."""
+    """Of every sample that was asked for, including those that have no row."""
     height: int
     width: int
     frame_count: int
@@ -66,13 +83,42 @@ class Record:
     """Decoder, device, precision, batch size and what the models say of themselves."""
     labels: str = ""
     """A digest of the labels that shaped the rows; empty for the products that no label touches."""
+    damaged_samples: list[str] = field(default_factory=list)
+    """The samples that have no row because they need a frame that cannot be decoded."""
+    damaged_rows: int = 0
+    """How many rows are left out for that reason."""
+    image_rate: float | None = None
+    """The rate that a frame folder was read at."""
+    reader: int = 1
+    """The revision of the video reader whose frames the rows are known to agree with."""
 
     def covers(self, cutoff_seconds: Mapping[str, float]) -> bool:
         return cutoff_seconds.items() <= self.cutoff_seconds.items()
 
-    def is_from(self, sources: Mapping[str, Source]) -> bool:
-        """Once the video itself is no longer at hand, its other files may be gone as well."""
-        complete = sources.keys() == self.sources.keys() or "video" not in sources
-        return complete and all(
-            role in self.sources and each.matches(self.sources[role]) for role, each in sources.items()
-        )
+    @property
+    def origin(self) -> str:
+        """A digest of the inputs. Two entries of a product that share it differ only as precision makes them."""
+        contents = {role: each["sha256"] or [each["bytes"], each["stamp"]] for role, each in self.sources.items()}
+        return value_digest([contents, self.labels, self.image_rate])[:16]
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """What an entry must have been made from, to be up to date."""
+
+    cutoff_seconds: Mapping[str, float]
+    sources: Mapping[str, Source]
+    """The files that are at hand, by role."""
+    labels: str = ""
+    image_rate: float | None = None
+
+    def is_met_by(self, record: Record) -> bool:
+        if not record.covers(self.cutoff_seconds) or record.labels != self.labels:
+            return False
+        # Once the video itself is no longer at hand, its other files may be gone as well.
+        if "video" in self.sources and (self.sources.keys(), self.image_rate) != (
+            record.sources.keys(),
+            record.image_rate,
+        ):
+            return False
+        return all(role in record.sources and each.matches(record.sources[role]) for role, each in self.sources.items())

@@ -9,7 +9,7 @@ from typing import Any
 from rich.filesize import decimal
 
 from naopipe.pipeline.store.entries import DamageError
-from naopipe.pipeline.store.manifests import Manifest, Standing, State
+from naopipe.pipeline.store.manifests import Manifest, State, VideoStatus
 from naopipe.pipeline.store.root import Store
 
 
@@ -56,6 +56,8 @@ class Summary:
     """The videos that this run stored."""
     labels: dict[str, LabelFile] = field(default_factory=dict)
     """By split, after curation."""
+    notes: list[str] = field(default_factory=list)
+    """What else the user should know, such as rows that were lost to damaged frames."""
 
 
 def summarise(
@@ -66,22 +68,20 @@ def summarise(
     errors: Mapping[str, str] | None = None,
     verify: bool = False,
 ) -> Summary:
-    """`errors` are those of this run, which the store may have had no room to note."""
-    needed = {sample.video_id for sample in manifest.table.samples if sample.split in splits}
-    needed.update(manifest.unlabelled_videos)
-    standings = {video_id: each for video_id, each in manifest.standings(verify=verify).items() if video_id in needed}
+    """Counts a job's videos and samples. `errors` are this run's, which the store may have had no room to note."""
+    statuses = manifest.statuses({*manifest.video_ids(splits), *manifest.unlabelled_videos}, verify=verify)
     for video_id, error in (errors or {}).items():
-        if standings[video_id].state == State.PENDING:
-            standings[video_id] = Standing(State.FAILED, {}, error)
+        if statuses[video_id].state == State.PENDING:
+            statuses[video_id] = VideoStatus(State.FAILED, {}, error)
 
     def having(state: State) -> dict[str, str]:
-        return {video_id: each.message for video_id, each in standings.items() if each.state == state}
+        return {video_id: each.message for video_id, each in statuses.items() if each.state == state}
 
     def count(split: str) -> dict[str, int]:
-        places = manifest.locate(split, standings).values()
+        places = manifest.locate(split, statuses).values()
         return dict(Counter("stored" if isinstance(place, int) else place.value for place in places))
 
-    entries = [entry for standing in standings.values() for entry in standing.entries.values()]
+    entries = [entry for status in statuses.values() for entry in status.entries.values()]
     return Summary(
         name=manifest.name,
         description=manifest.description,
@@ -93,7 +93,23 @@ def summarise(
         samples={split: count(split) for split in splits},
         bytes=sum(file["bytes"] for entry in entries for file in entry.files.values()),
         computed=[video_id for video_id in having(State.STORED) if video_id in computed],
+        notes=_describe_losses(statuses),
     )
+
+
+def _describe_losses(statuses: Mapping[str, VideoStatus]) -> list[str]:
+    notes, undetected = [], 0
+    for video_id, status in statuses.items():
+        records = [entry.record for entry in status.entries.values()]
+        undetected += max((each.made_with.get("rows_without_detections", 0) for each in records), default=0)
+        if rows := max((each.damaged_rows for each in records), default=0):
+            notes.append(f"{video_id} has damaged frames, and lacks the {rows} clips or windows that need them.")
+    if undetected:
+        notes.append(
+            f"The file of detections lacks {undetected} samples, which get no boxes. To detect on every sample, "
+            "give the detector itself: --detector faster-rcnn:object_detector.pth."
+        )
+    return notes
 
 
 def read_status(path: Path, *, verify: bool = False) -> list[Summary]:

@@ -1,19 +1,21 @@
 """What takes up a store's disk, and who needs it."""
 
 import contextlib
-import json
 import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from naopipe.annotations.files import is_scratch
-from naopipe.pipeline.store.entries import GROUP_FILE
-from naopipe.pipeline.store.manifests import Manifest
+from naopipe.pipeline.store.entries import GROUP_FILE, SUPERSEDED
+from naopipe.pipeline.store.labels import LABELS
+from naopipe.pipeline.store.manifests import JOBS, Manifest
 from naopipe.pipeline.store.root import Store
+from naopipe.pipeline.store.run_index import RUN_INDEX, RUNS, known_runs
+from naopipe.pipeline.store.tables import TABLES
 
 _KEY = re.compile(r"[0-9a-f]{12}")
-_MAX_HEADER_BYTES = 100 * 2**20  # safetensors' own limit
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,6 @@ class ProductUsage:
     bytes: int
     jobs: list[str]
     runs: list[str]
-    """Of those in the store."""
 
     @property
     def is_used(self) -> bool:
@@ -31,19 +32,30 @@ class ProductUsage:
 
 
 @dataclass(frozen=True)
+class SupersededEntry:
+    """An entry that a newer one has replaced."""
+
+    path: Path
+    bytes: int
+    runs: list[str]
+
+
+@dataclass(frozen=True)
 class Usage:
     products: list[ProductUsage]
+    superseded: list[SupersededEntry]
     leftovers: dict[Path, int]
     """The bytes of what killed commands were writing, and of what running ones are."""
     folders: dict[str, int]
-    """The bytes of the labels, the runs and the manifests."""
+    """The bytes of the labels, the runs, the manifests and the sample tables."""
     unreadable: list[str]
     """The jobs and runs whose files do not tell which products they need."""
 
 
-def read_usage(store: Store) -> Usage:
+def read_usage(store: Store, without_runs: Collection[str] = ()) -> Usage:
+    """Measures the store, as if the runs that are named were forgotten."""
     jobs = {name: Manifest.product_names(store, name) for name in Manifest.names(store)}
-    runs = {path.relative_to(store.path).as_posix(): _header(path) for path in store.path.glob("runs/**/*.safetensors")}
+    runs = {run.name: run.needs for run in known_runs(store) if run.name not in without_runs}
 
     def usage(path: Path) -> ProductUsage:
         name = path.relative_to(store.path).as_posix()
@@ -51,18 +63,25 @@ def read_usage(store: Store) -> Usage:
             name,
             sum(each.is_dir() for each in path.iterdir()),
             _bytes_below(path),
-            [job for job, products in jobs.items() if name in (products or ())],
-            sorted({str(Path(file).parent) for file, header in runs.items() if name in (header or "")}),
+            [job for job, products in jobs.items() if name in (products or {}).values()],
+            [run for run, needs in runs.items() if name in (needs or ())],
         )
 
+    def superseded(path: Path) -> SupersededEntry:
+        product = "/".join(path.parts[-4:-2])
+        read = {run: needs[product] for run, needs in runs.items() if needs and product in needs}
+        users = [run for run, versions in read.items() if versions is None or path.name in versions]
+        return SupersededEntry(path, _bytes_below(path), users)
+
     products = _product_folders(store)
-    folders = [store.path / name for name in ("annotations", "runs", "jobs")]
+    folders = [store.path / name for name in (LABELS, RUNS, JOBS, TABLES)]
     # Inside an entry nothing is ever half written but its record.
-    places = [store.path.glob(".*"), *(each.rglob(".*") for each in folders)]
+    places = [store.path.glob(".*"), *(each.rglob(".*") for each in (*folders, store.path / RUN_INDEX))]
     places += [product.glob(pattern) for product in products for pattern in (".*", "*/.*")]
     leftovers = [*store.staging.glob("*"), *(path for paths in places for path in paths if is_scratch(path))]
     return Usage(
         list(map(usage, products)),
+        list(map(superseded, sorted((store.path / SUPERSEDED).glob("*/*/*/*")))),
         {path: _bytes_below(path) for path in sorted(leftovers)},
         {folder.name: _bytes_below(folder) for folder in folders if folder.exists()},
         sorted(name for name, needs in [*jobs.items(), *runs.items()] if needs is None),
@@ -72,14 +91,6 @@ def read_usage(store: Store) -> Usage:
 def _product_folders(store: Store) -> list[Path]:
     kinds = [group.parent for group in store.path.glob(f"[!.]*/{GROUP_FILE}")]
     return sorted(path for kind in kinds for path in kind.iterdir() if _KEY.fullmatch(path.name) and path.is_dir())
-
-
-def _header(checkpoint: Path) -> str | None:
-    """A checkpoint's metadata names the products that it was trained on, wherever its model keeps them."""
-    with contextlib.suppress(OSError, ValueError), checkpoint.open("rb") as file:
-        length = int.from_bytes(file.read(8), "little")
-        return str(json.loads(file.read(min(length, _MAX_HEADER_BYTES))))
-    return None
 
 
 def _bytes_below(path: Path) -> int:

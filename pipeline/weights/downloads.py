@@ -101,3 +101,8 @@ def _check(url: str, path: Path) -> None:
     if promised and not file_digest(path).startswith(promised[1]):
         raise InputError(f"Its SHA-256 does not start with {promised[1]}.")
     load_tensors(path)
+
+
+def hide_credentials(text: str) -> str:
+    """Returns the text with every URL in it without credentials, since stores and runs are shared."""
+    return re.sub(r"https?://[^\s,]+", lambda url: without_credentials(url[0]), text)

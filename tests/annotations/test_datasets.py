@@ -2,6 +2,7 @@ import json
 import shutil
 from collections import Counter
 
+import msgspec
 import pytest
 
 from naopipe.annotations.datasets import read_dataset
@@ -36,7 +37,7 @@ def sizes(table):
 def test_every_published_file_loads_with_its_row_count(real_data, dataset, folder, rows, classes):
     table, _ = read_dataset(dataset, real_data / "labels" / folder)
     assert (counts(table), sizes(table)) == (rows, classes)
-    assert SampleTable.from_json(json.loads(json.dumps(table.to_json()))) == table
+    assert msgspec.json.decode(table.as_json, type=SampleTable) == table
 
 
 def test_rulstms_splits_agree_with_the_official_files(real_data, tmp_path):
@@ -101,7 +102,7 @@ def test_ego4d_reads_the_full_video_or_else_the_clip(tmp_path, video_key, at_han
     (sample,) = table.samples
     assert (sample.video_id, int(sample.start_seconds * 30), sample.noun) == (video, frame, 0)
     assert [each.ttc_seconds for each in sample.objects] == [0.5, 1] and table.vocabulary.nouns == ["pan", "cup"]
-    assert SampleTable.from_json(json.loads(json.dumps(table.to_json()))).samples == [sample]
+    assert msgspec.json.decode(table.as_json, type=SampleTable).samples == [sample]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import csv
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -95,7 +96,7 @@ def test_timestamps_are_read_to_the_hundredth(tmp_path_factory, hundredths):
 
 def test_a_table_survives_json(tmp_path):
     table = read(tmp_path, CLEAN)
-    assert SampleTable.from_json(table.to_json()) == table
+    assert msgspec.json.decode(table.as_json, type=SampleTable) == table
 
 
 def test_an_absent_split_is_refused_with_those_that_exist(tmp_path):

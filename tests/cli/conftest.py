@@ -1,28 +1,15 @@
 import contextlib
 import os
-import subprocess
 import sys
 
 import httpx
 import pytest
 
-from naopipe.cli.main import main
+from naopipe.pipeline.jobs.runner import run as run_plan
+from tests.cli.lab import Lab
 from tests.kitchen import Kitchen
 from tests.setting import Setting, free_port, running, until, write_toml
 from tests.weights import save_timm
-
-
-@pytest.fixture
-def naopipe(monkeypatch, capsys):
-    """The command, in this process. Returns its exit status, stdout and stderr."""
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["naopipe", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ending:
-            main()
-        return subprocess.CompletedProcess(arguments, ending.value.code, *capsys.readouterr())
-
-    return run
 
 
 @pytest.fixture
@@ -100,7 +87,7 @@ def original(tmp_path_factory, swin_path):
     root = tmp_path_factory.mktemp("original")
     setting = Setting(Kitchen(root, swin_path), save_timm("test_resnet", root / "resnet")).fill()
     for job in setting.jobs():
-        job.run()
+        run_plan(job)
     return setting
 
 
@@ -108,3 +95,11 @@ def original(tmp_path_factory, swin_path):
 def setting(original, tmp_path):
     """A copy without the store, in a folder whose name needs quoting."""
     return original.copy(tmp_path / "Zoë's données")
+
+
+@pytest.fixture
+def lab(naopipe, setting, monkeypatch):
+    monkeypatch.chdir(setting.root)
+    lab = Lab(setting, naopipe)
+    lab.split(train=["P01_01", "P01_02"], validation=["P02_01"])
+    return lab

@@ -11,7 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from naopipe.pipeline.jobs.dispatch import dispatch
+from naopipe.pipeline.jobs.runner import dispatch
+from naopipe.pipeline.jobs.runner import run as run_plan
 from naopipe.pipeline.store.summary import read_status
 from tests.setting import CURATE, EXTRACT, NAOPIPE, assert_same, free_port, held_up, running, until
 
@@ -37,9 +38,9 @@ def stored(setting):
     return {path.name for path in setting.store.glob("features/*/P0*")}
 
 
-def test_long_videos_go_first_and_a_crew_that_grows_is_kept_busy(setting):
+def test_long_videos_go_first_and_an_executor_that_grows_is_kept_busy(setting):
     assert list(setting.jobs()[1].pending) == ["P01_01", "P01_02", "P02_01"]
-    assert [setting.jobs()[1].expected_rows(video_id) for video_id in ("P01_01", "P01_02")] == [3, 1]
+    assert [setting.jobs()[1].pending_rows[video_id] for video_id in ("P01_01", "P01_02")] == [3, 1]
 
     class Growing:
         """Alone at first. Then three at once, none of which can end without the others."""
@@ -56,8 +57,10 @@ def test_long_videos_go_first_and_a_crew_that_grows_is_kept_busy(setting):
             self.started.append(video_id)
             return "broken" if video_id == "c" else None
 
-    crew = Growing()
-    assert dispatch("test", {"z": 9, "a": 1, "b": 1, "c": 1}, crew) == {"c": "broken"} and crew.started[0] == "z"
+    executor = Growing()
+    assert (
+        dispatch("test", {"z": 9, "a": 1, "b": 1, "c": 1}, executor) == {"c": "broken"} and executor.started[0] == "z"
+    )
 
 
 def test_the_slurm_job_is_one_worker_with_one_gpu(naopipe, setting):
@@ -100,7 +103,7 @@ def hardware(cluster):
     return sorted(cluster.run(describe).values())
 
 
-def shifts(cluster):
+def job_plugins(cluster):
     plugins = cluster.run(lambda dask_worker: list(dask_worker.plugins))
     return [name for names in plugins.values() for name in names if name.startswith("naopipe")]
 
@@ -123,13 +126,13 @@ def test_a_running_scheduler_gives_what_one_process_gives_though_a_worker_is_kil
             until(lambda: busy not in cluster.nthreads(), command)
         finish(command)
     assert_same(setting.store, original.store)
-    assert not shifts(cluster)
+    assert not job_plugins(cluster)
 
 
 @pytest.mark.slow
 def test_a_worker_trains_as_this_process_does(server, cluster, setting):
     for job in setting.jobs(**setting.swin):
-        job.run()
+        run_plan(job)
     here, there = setting.root / "here", setting.root / "there"
     call = setting.call("train", "--epochs", 2)
     assert "Epoch" not in naopipe(server, [*call, "--run", there, "--scheduler", cluster.scheduler.address])
@@ -142,7 +145,7 @@ def test_a_worker_trains_as_this_process_does(server, cluster, setting):
 def test_weights_that_a_worker_cannot_load_are_a_bad_call(server, cluster, setting, faster_rcnn_path):
     call = setting.call(EXTRACT, "--scheduler", cluster.scheduler.address, "--backbone", faster_rcnn_path)
     assert "does not hold a Swin-T" in naopipe(server, call, status=2)
-    assert not setting.store.exists() and not shifts(cluster)
+    assert not setting.store.exists() and not job_plugins(cluster)
 
 
 @pytest.mark.slow
@@ -243,3 +246,19 @@ def test_a_job_that_slurm_refuses_is_a_bad_call(server, slurm, setting):
     call = setting.call(EXTRACT, "--scheduler", "slurm", slurm={"interface": "lo"})
     assert "invalid partition" in naopipe(server, call, status=2, env=environment, cwd=setting.root)
     assert not setting.store.exists()
+
+
+@pytest.mark.slow
+def test_a_job_that_dies_before_it_connects_is_reported_with_the_end_of_its_log(server, slurm, setting):
+    environment, jobs = slurm
+    scripts = {
+        "sbatch": '[ "$1" = --test-only ] && exit; bash -e "$1" >naopipe-slurm/77.log 2>&1; echo 77',
+        "squeue": "echo 'slurm_load_jobs error: Invalid job id specified' >&2; exit 1",
+        "scancel": "true",
+    }
+    for name, script in scripts.items():
+        (jobs.parent / name).write_text(f"#!/bin/bash\n{script}\n")
+        (jobs.parent / name).chmod(0o755)
+    call = setting.call(EXTRACT, "--scheduler", "slurm", slurm={"interface": "lo", "prologue": ["load-no-module cuda"]})
+    message = naopipe(server, call, status=1, env=environment, cwd=setting.root)
+    assert "77.log ends with" in message and "load-no-module: command not found" in message

@@ -78,7 +78,8 @@ def test_a_bad_call_gives_status_2_and_changes_nothing(
 ):
     monkeypatch.chdir(kitchen.root)
     (kitchen.root / "typo.toml").write_text("[clip]\ngap = 2")
-    result = naopipe(command, *arguments, *extra, "--inline")
+    others = [each for each in arguments if each.partition("=")[0] not in extra]
+    result = naopipe(command, *others, *extra, "--inline")
     assert result.returncode == 2 and message in result.stderr
     assert not kitchen.store.exists()
 

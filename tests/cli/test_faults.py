@@ -11,11 +11,11 @@ import av
 import numpy as np
 import pytest
 
-from naopipe.pipeline.extraction.job import Extraction
 from naopipe.pipeline.jobs import arrivals
+from naopipe.pipeline.jobs.runner import run as run_plan
 from naopipe.pipeline.store.summary import read_status
 from naopipe.pipeline.video import decord_reader, index, pyav_reader, trial
-from tests.kitchen import snapshot
+from tests.kitchen import after_each_pass, snapshot
 from tests.numbered import Numbered
 from tests.setting import CURATE, EXTRACT, assert_same
 from tests.weights import save_timm
@@ -39,7 +39,6 @@ BAD_VIDEOS = {
     "empty": (lambda path: os.truncate(path, 0), "P01_02.MP4 is damaged"),
     "audio only": (write_audio, "it has no video stream"),
     "shorter than listed": (Numbered(count=90).write, "lasts 3.0 s, not the listed 5.0 s"),
-    "longer than listed": (Numbered(count=200).write, "lasts 6.7 s, not the listed 5.0 s"),
 }
 
 
@@ -55,20 +54,18 @@ def test_a_bad_video_fails_by_name_until_it_is_replaced(naopipe, setting, origin
 
 
 def test_a_video_that_is_replaced_while_it_is_read_or_afterwards_is_done_again(naopipe, setting, original, monkeypatch):
-    path, compute_rows = setting.kitchen.video("P01_02"), Extraction.compute_rows
+    path = setting.kitchen.video("P01_02")
 
-    def replace_meanwhile(job, work):
-        made_with = compute_rows(job, work)
-        if work.video_id == "P01_02":
+    def replace_meanwhile(video_id):
+        if video_id == "P01_02":
             Numbered(count=150, rate=25).write(path)
-        return made_with
 
     with monkeypatch.context() as patch:
-        patch.setattr(Extraction, "compute_rows", replace_meanwhile)
+        after_each_pass(patch, replace_meanwhile)
         assert_fails_alone(naopipe(*setting.call(EXTRACT, "--inline")), "changed while it was read")
-    assert setting.jobs()[1].run().computed == ["P01_02"]
+    assert run_plan(setting.jobs()[1]).computed == ["P01_02"]
     shutil.copy(original.kitchen.video("P01_02"), path)
-    assert setting.jobs()[1].run().computed == ["P01_02"]
+    assert run_plan(setting.jobs()[1]).computed == ["P01_02"]
     assert_same(setting.store, original.store, EXTRACT)
 
 
@@ -137,12 +134,12 @@ def test_changed_weights_or_sampling_give_what_a_fresh_store_gets(naopipe, setti
 def test_no_command_touches_a_store_of_a_newer_format(naopipe, setting, original):
     shutil.copytree(original.store, setting.store)
     root = setting.store / "zarr.json"
-    root.write_text(root.read_text().replace('version": 1', 'version": 2'))
+    root.write_text(root.read_text().replace('version": 2', 'version": 3'))
     before = snapshot(setting.store)
     lookers = ([command, "--store", setting.store] for command in ("status", "prune"))
     for call in (*map(setting.call, (CURATE, EXTRACT, "train")), *lookers):
         result = naopipe(*call)
-        assert result.returncode == 2 and "has format 2; this release reads 1. Upgrade" in result.stderr
+        assert result.returncode == 2 and "has format 3; this release reads 2. Upgrade" in result.stderr
     assert snapshot(setting.store) == before
 
 
@@ -170,20 +167,18 @@ def disk(tmp_path):
 @pytest.mark.parametrize("command", [CURATE, EXTRACT])
 def test_a_disk_that_fills_up_is_named_and_loses_nothing(naopipe, setting, original, disk, monkeypatch, command):
     store, filler = disk[0] / "store", disk[0] / "filler"
-    job = type(setting.jobs()[command == EXTRACT])
-    compute_rows = job.compute_rows
 
-    def fill_up(job, work):
-        if work.video_id == "P01_02":
+    def fill_up(video_id):
+        if video_id == "P01_02":
             with pytest.raises(OSError, match="No space"):
                 filler.write_bytes(bytes(2**23))
-        return compute_rows(job, work)
 
     with monkeypatch.context() as patch:
-        patch.setattr(job, "compute_rows", fill_up)
+        after_each_pass(patch, fill_up)
         result = naopipe(*setting.call(command, "--inline", store=store))
     assert result.returncode == 1 and "No space left on device" in result.stdout + result.stderr
     assert "P01_02 failed" in result.stderr and read_status(store, verify=True)[0].stored == ["P01_01"]
+    fill_up("P01_02")  # the failed videos have given their room back
     assert "Make room" in naopipe(*setting.call(command, "--inline", store=store)).stderr
     filler.unlink()
     assert naopipe(*setting.call(command, "--inline", store=store)).returncode == 0
@@ -193,7 +188,7 @@ def test_a_disk_that_fills_up_is_named_and_loses_nothing(naopipe, setting, origi
 @pytest.mark.slow
 def test_a_disk_that_is_full_when_training_saves_is_named(naopipe, setting, disk):
     for job in setting.jobs(**setting.swin):
-        job.run()
+        run_plan(job)
     disk[1]("size=64k")
     call = setting.call("train", "--inline", "--epochs", 1, "--run", disk[0] / "run")
     result = naopipe(*call)
@@ -228,10 +223,10 @@ def test_a_video_that_is_being_copied_waits_for_the_next_run(setting, original, 
         patch.setattr(arrivals.time, "sleep", lambda _: path.write_bytes(whole[: path.stat().st_size + 100]))
         jobs = setting.jobs(settle_seconds=30)
     for job in jobs:
-        summary = job.run()
-        assert (job.arriving, summary.computed, summary.failed) == (["P01_02"], ["P01_01", "P02_01"], {})
+        summary = run_plan(job)
+        assert (job.inputs.arriving, summary.computed, summary.failed) == (["P01_02"], ["P01_01", "P02_01"], {})
     path.write_bytes(whole)
-    assert [job.run().computed for job in setting.jobs(settle_seconds=0.01)] == [["P01_02"]] * 2
+    assert [run_plan(job).computed for job in setting.jobs(settle_seconds=0.01)] == [["P01_02"]] * 2
     assert_same(setting.store, original.store)
 
 

@@ -11,6 +11,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from naopipe.cli.main import main
+from naopipe.pipeline.jobs.runner import run as run_plan
 from naopipe.pipeline.store.summary import read_status
 from naopipe.pipeline.video import pyav_reader, trial
 from tests.setting import CURATE, EXTRACT, assert_same
@@ -19,8 +20,15 @@ pytestmark = pytest.mark.slow
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(
     [
-        *("pytest", "timm", "torch._dynamo", "torch.utils.tensorboard", "naopipe.cli.main", "naopipe.model.catalogue"),
-        *(f"naopipe.pipeline.{name}" for name in ("curation.job", "extraction.encoder", "backbones.hub")),
+        *(
+            "pytest",
+            "timm",
+            "torch._dynamo",
+            "torch.utils.tensorboard",
+            "naopipe.cli.main",
+            "naopipe.model.training.setup",
+        ),
+        *(f"naopipe.pipeline.{name}" for name in ("curation.stage", "extraction.encoder", "backbones.hub")),
     ]
 )
 MOMENTS = 20
@@ -71,7 +79,7 @@ def test_a_step_killed_at_any_moment_ends_as_if_it_never_was(setting, original, 
 
 def test_training_killed_at_any_moment_ends_with_the_same_checkpoints(setting):
     for job in setting.jobs(**setting.swin):
-        job.run()
+        run_plan(job)
     runs, results = setting.store / "runs", []
     for _ in kill_and_repeat(setting.call("train", "--epochs", 3), lambda: shutil.rmtree(runs)):
         (run,) = runs.iterdir()

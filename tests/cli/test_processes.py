@@ -18,7 +18,10 @@ import pytest
 from naopipe.annotations import nao
 from naopipe.pipeline import ClipDataset
 from naopipe.pipeline.demo.data import write_actions
-from naopipe.pipeline.extraction.job import Extraction
+from naopipe.pipeline.extraction.stage import extraction
+from naopipe.pipeline.jobs.plan import plan
+from naopipe.pipeline.jobs.runner import run
+from naopipe.pipeline.store.snapshots import Snapshot
 from naopipe.pipeline.store.summary import read_status
 from tests.kitchen import VIDEO_IDS
 from tests.setting import CURATE, EXTRACT, NAOPIPE
@@ -123,11 +126,11 @@ def test_extraction_killed_again_and_again_ends_as_if_it_never_was(kitchen, argu
     assert not re.findall(rb"/proc/\d+/", servers.stdout), "a killed command left processes behind"
     subprocess.run(command, env=environment, check=True)
 
-    interrupted = ClipDataset(kitchen.store, "train").digest
+    interrupted = Snapshot.of(ClipDataset(kitchen.store, "train").manifest, "train")
     assert not any((kitchen.store / ".staging").iterdir())
     shutil.rmtree(kitchen.store)
-    Extraction(kitchen.request()).run()
-    assert ClipDataset(kitchen.store, "train").digest == interrupted
+    run(plan(kitchen.request(), extraction))
+    assert Snapshot.of(ClipDataset(kitchen.store, "train").manifest, "train") == interrupted
 
 
 @pytest.mark.slow

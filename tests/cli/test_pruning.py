@@ -8,6 +8,7 @@ from filelock import FileLock
 from safetensors.numpy import save_file
 
 from naopipe.pipeline import ClipDataset
+from naopipe.pipeline.jobs.runner import run as run_plan
 from naopipe.pipeline.store.manifests import Manifest
 from naopipe.pipeline.store.root import Store
 from naopipe.pipeline.store.summary import read_status
@@ -28,7 +29,7 @@ def prune(naopipe, setting):
 def second(setting, original):
     """A second extraction, which shares the first one's features and has detections of its own."""
     shutil.copytree(original.store, setting.store)
-    name = setting.jobs(extraction={"detections_per_step": 3})[1].run().name
+    name = run_plan(setting.jobs(extraction={"detections_per_step": 3})[1]).name
     return Manifest.load(Store(setting.store), name)
 
 

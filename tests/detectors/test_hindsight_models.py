@@ -15,12 +15,14 @@ from naopipe.pipeline.config.layers import Config
 from naopipe.pipeline.curation.hindsight.crops import CropClassifier
 from naopipe.pipeline.curation.hindsight.motion import camera_flows
 from naopipe.pipeline.curation.hindsight.tracker import Tracker
-from naopipe.pipeline.curation.hindsight.wording import Sought
-from naopipe.pipeline.curation.job import Curation
+from naopipe.pipeline.curation.hindsight.wording import ActionObject
 from naopipe.pipeline.curation.settings import CurationSettings
+from naopipe.pipeline.curation.stage import Curation
 from naopipe.pipeline.demo.data import pan
 from naopipe.pipeline.detectors import boxes
-from naopipe.pipeline.jobs.job import Request
+from naopipe.pipeline.jobs.plan import plan
+from naopipe.pipeline.jobs.request import Request
+from naopipe.pipeline.jobs.runner import run
 from naopipe.pipeline.review.audit import judge
 from naopipe.pipeline.runtime.hardware import Hardware
 from naopipe.pipeline.weights.finding import find_weights
@@ -82,7 +84,7 @@ def test_crops_tell_the_cup_from_the_spoon(tracker, clip):
     folder = find_weights(CurationSettings().crop_classifier).path
     classifier = CropClassifier(folder, Hardware.choose("cpu"), ["board:chopping", "spoon", "cup"])
     names = [(2, "cup"), (1, "spoon"), (0, "chopping board"), (0, "teaspoon")]
-    sought = [Sought(*name, False, False, False) for name in names]
+    sought = [ActionObject(*name, False, False, False) for name in names]
     both = torch.tensor([CUP, [290.0, 300, 380, 430]])
     masks = tracker.follow(tracker.encode(clip[None, :1]), torch.tensor([0, 0]), torch.tensor([0, 0]), both).masks[:, 0]
     for each in (None, masks.expand(4, -1, -1, -1)):
@@ -99,7 +101,7 @@ def test_hindsight_finds_the_plate_that_the_observed_frame_alone_misses(real_dat
     for method in ("paper", "hindsight"):
         config = Config("small", overrides={"clip": {"gap_seconds": 0.5}, "curation": {"method": method}})
         request = Request(data / "EPIC-KITCHENS/P30/videos/P30_07.MP4", data / "annotations", tmp_path, config)
-        labels = nao.read_csv(Curation(request).run().labels["validation"].path)
+        labels = nao.read_csv(run(plan(request, Curation)).labels["validation"].path)
         judged = judge(labels, read_truth_csv(TRUTH, labels, 0.001))
         right[method] = {each.label.sample_id for each in judged if each.is_right}
     assert "P30_07_35" in right["hindsight"] - right["paper"]

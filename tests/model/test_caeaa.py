@@ -8,13 +8,15 @@ import torch
 from naopipe.annotations.errors import InputError
 from naopipe.annotations.samples import Sample
 from naopipe.model.caeaa import rules
-from naopipe.model.caeaa.task import find_past_actions
-from naopipe.model.catalogue import build_trainer
+from naopipe.model.caeaa.past import find_past_actions
 from naopipe.model.evaluation import evaluate_run
 from naopipe.model.metrics.submissions import evaluate_submission
+from naopipe.model.training.setup import build_trainer
 from naopipe.pipeline.config.layers import Config
 from naopipe.pipeline.exchange.importing import import_features
-from naopipe.pipeline.extraction.windows import plan_extraction
+from naopipe.pipeline.extraction.stage import extraction
+from naopipe.pipeline.jobs.plan import plan
+from naopipe.pipeline.jobs.runner import run as run_plan
 from tests.rows import ACTIONS, write_hdf5, write_lmdb, write_split
 from tests.weights import save_timm
 
@@ -66,23 +68,25 @@ def test_two_modalities_are_learnt_fused_scored_and_submitted(folder, tmp_path):
 
 
 def test_no_snippet_holds_a_row_past_the_cutoff_and_a_whole_video_is_held_out(folder):
-    task = trainer(folder / "store", None, "rgb").task
-    samples = task.samples["validation"]
-    latest = task.read(samples)[2][..., -1].amax(1).float() * 1024
+    training = trainer(folder / "store", None, "rgb")
+    samples = training.data["validation"].samples
+    latest = training.task.read(training.data["validation"], samples)[2][..., -1].amax(1).float() * 1024
     assert (latest - torch.tensor([30 * (each.start_seconds - 1) for each in samples])).round().unique().tolist() in (
         [0],
         [-1, 0],
     )
-    trained, held = ({each.video_id for each in task.samples[split]} for split in ("train", "held_out"))
+    trained, held = ({each.video_id for each in training.data[split].samples} for split in ("train", "held_out"))
     assert (len(trained), len(held)) == (2, 1) and not trained & held
 
 
 def test_without_its_loss_the_recogniser_learns_through_the_semantic_branch(folder):
     training = trainer(folder / "store", None, "rgb", {"recognition_loss": False})
     model, _ = training.start()
-    losses, _ = training.task.forward(model, training.task.read(training.task.samples["train"][:4]))
+    losses, _ = training.task.forward(model, training.task.read(data := training.data["train"], data.samples[:4]))
     sum(losses.values()).backward()
-    assert list(losses) == ["visual", "semantic"] and all(each.grad is not None for each in model.parameters())
+    assert list(losses) == ["visual", "semantic"] and all(
+        each.grad.any() for each in model.branches[0].recogniser.heads.parameters()
+    )
     assert model.branches[0].recogniser.heads[0].weight.grad.any()
 
 
@@ -93,7 +97,7 @@ def test_the_paper_preset_has_ca_eaas_schedule_and_drops_short_histories(folder)
         16,
         1e-4,
     )
-    assert len(training.task.samples["validation"]) == ACTIONS - 1
+    assert len(training.data["validation"].samples) == ACTIONS - 1
     with pytest.raises(InputError, match="2 sets of features"):
         trainer(folder / "store", None, None)
 
@@ -102,14 +106,14 @@ def test_the_paper_preset_has_ca_eaas_schedule_and_drops_short_histories(folder)
 def test_it_trains_on_naogats_cache_and_on_windows_with_their_detections(kitchen, windows, rate):
     backbone = f"hf:{save_timm('test_resnet', kitchen.root / 'resnet')}"
     request = kitchen.request(extraction={"backbone": backbone}, windows=windows)
-    plan_extraction(request).run()
-    plan_extraction(dataclasses.replace(request, annotations=None)).run()  # no rival, as it has no labels
+    run_plan(plan(request, extraction))
+    run_plan(plan(dataclasses.replace(request, annotations=None), extraction))  # no rival, as it has no labels
     training = trainer(kitchen.store, None, None)
     metrics = training.fit().history[0]["metrics"]
     assert metrics["inputs"]["objects"]["width"] == 353 and metrics["left_out"] == {"starts_too_early": 1}
     assert metrics["inputs"]["video"]["rows_per_second"] == pytest.approx(rate, abs=0.4)
     # Each frame's one detection has the frame's number as its class, and the cut-off is at frame 30.
-    assert training.task.read(training.task.samples["validation"])[3][0, -1].nonzero().max() == 30
+    assert training.task.read(data := training.data["validation"], data.samples)[3][0, -1].nonzero().max() == 30
 
 
 def test_the_past_action_is_the_latest_that_began_by_the_cutoff_and_reaches_the_window():

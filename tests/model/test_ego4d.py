@@ -14,28 +14,33 @@ from safetensors.torch import load_file
 from benchmarks import learning
 from benchmarks.scenes import SIDE, generate
 from naopipe.annotations.errors import InputError
-from naopipe.model.catalogue import build_trainer
 from naopipe.model.evaluation import evaluate_run
 from naopipe.model.metrics.submissions import evaluate_submission
 from naopipe.model.prediction import predict_video
+from naopipe.model.training.setup import build_trainer
 from naopipe.pipeline import ClipDataset, read_frames
 from naopipe.pipeline.config.layers import Config
-from naopipe.pipeline.extraction.job import Extraction
-from naopipe.pipeline.jobs.job import Request
+from naopipe.pipeline.extraction.stage import extraction
+from naopipe.pipeline.jobs.plan import plan
+from naopipe.pipeline.jobs.request import Request
+from naopipe.pipeline.jobs.runner import run as run_plan
 from tests.weights import save_timm
 
 NETWORK = {"width": 16, "heads": 2, "layers": 1, "feedforward": 16, "dropout": 0}
 
 
-def extract(folder, splits=(), **extraction):
+def extract(folder, splits=(), **settings):
     models = {"backbone": f"hf:{folder / 'resnet'}", "detector": f"precomputed:{folder / 'detections'}"}
     config = Config(
         "small",
-        overrides={"clip": {"frames": 8}, "extraction": models | extraction, "compute": {"precision": "float32"}},
+        overrides={"clip": {"frames": 8}, "extraction": models | settings, "compute": {"precision": "float32"}},
     )
-    return Extraction(
-        Request(folder / "videos", folder / "annotations", folder / "store", config, splits, dataset="ego4d-sta")
-    ).run()
+    return run_plan(
+        plan(
+            Request(folder / "videos", folder / "annotations", folder / "store", config, splits, dataset="ego4d-sta"),
+            extraction,
+        )
+    )
 
 
 def trainer(folder, run, features, labels=(), naogat=None, **training):
@@ -73,7 +78,7 @@ def test_the_test_split_gives_a_valid_submission_and_no_scores(scenes, tmp_path)
     evaluation = evaluate_run(scenes[0] / "run", "test")
     evaluation.write_submission(tmp_path / "test.json")
     submission = json.loads((tmp_path / "test.json").read_text())
-    assert not evaluation.figures and list(submission["results"]) == [
+    assert "overall" not in evaluation.figures and list(submission["results"]) == [
         f"test_unannotated-000_{60 * n + 59:07}" for n in range(4)
     ]
     assert (submission["version"], submission["challenge"]) == (
@@ -120,18 +125,20 @@ def test_labels_in_ego4ds_layout_replace_the_data_sets_and_are_scaled(scenes, tm
     document["annotations"][0]["objects"][0]["box"] = [20, 40, 100, 120]
     document["info"]["video_metadata"]["train-000"] |= {"frame_width": 2 * SIDE, "frame_height": 2 * SIDE}
     (tmp_path / "own.json").write_text(json.dumps(document))
-    task = trainer(folder, tmp_path / "run", name, [tmp_path / "own.json"]).task
-    assert (task.describe("train"), task.describe("validation")) == (
-        "8 train clips, 1 with a box",
-        "4 validation clips, 4 with a box",
-    )
-    assert task.read(task.samples["train"][1:2])[-4][0, 0].tolist() == [10, 20, 50, 60]
+    training = trainer(folder, tmp_path / "run", name, [tmp_path / "own.json"])
+    assert list(map(training.task.describe, training.data.values())) == [", 1 with a box", ", 4 with a box"]
+    data = training.data["train"]
+    assert training.task.read(data, data.samples[1:2])[-4][0, 0].tolist() == [10, 20, 50, 60]
+
+    (tmp_path / "own.json").write_text(json.dumps(document).replace('"uid": "', '"uid": "other-'))
+    with pytest.raises(InputError, match=r"own\.json labels no action"):
+        trainer(folder, tmp_path / "run", name, [tmp_path / "own.json"])
 
 
 def test_views_are_further_training_rows_whose_targets_lie_on_their_objects(scenes, tmp_path):
     folder, _ = scenes
     training = trainer(folder, tmp_path, extract(folder, ["train", "val"], views=2).name)
-    rows = training.task.read_training(training.task.samples["train"][1:3])
+    rows = training.task.read(training.data["train"], training.data["train"].samples[1:3], training=True)
     detections, sizes, targets = rows[2][:, -1], rows[7], rows[-4][:, :1]
     offsets = (detections - targets).abs().amax(2).amin(1).view(3, 2)
     assert torch.allclose(offsets[1:], offsets[:1], atol=3) and (sizes[2:] < SIDE).all()
@@ -157,7 +164,7 @@ def test_an_ablation_trains_and_opens_again(scenes, tmp_path, switches):
     assert not [name for name in load_file(tmp_path / "best.safetensors") if "dynamics" in name]
     assert np.isfinite(evaluate_run(tmp_path).figures["ap_box"])
     with pytest.raises(InputError, match="motion_dynamics"):
-        trainer(scenes[0], tmp_path, scenes[1])
+        trainer(scenes[0], tmp_path, scenes[1], naogat={"motion_dynamics": True})
 
 
 @pytest.mark.slow
@@ -204,7 +211,8 @@ def test_two_processes_under_torchrun_train_as_one_does(scenes, tmp_path):
 
     two, one = (load_file(tmp_path / run / "last.safetensors") for run in ("two", "one"))
     assert (
-        printed.count("Best epoch") == 1 and alone.history[-1]["losses"]["total"] < alone.history[0]["losses"]["total"]
+        printed.count("best.safetensors") == 1
+        and alone.history[-1]["losses"]["total"] < alone.history[0]["losses"]["total"]
     )
     assert all(torch.allclose(two[key], one[key], atol=1e-4) for key in one)
 

@@ -9,8 +9,8 @@ from torchvision import ops
 from naopipe.model.naogat import geometry
 from naopipe.model.naogat.losses import hungarian, match, naogat_losses
 from naopipe.model.naogat.network import Dimensions, Naogat
+from naopipe.model.naogat.settings import NaogatSettings
 from naopipe.model.naogat.targets import Targets
-from naopipe.model.settings import NaogatSettings
 from naopipe.pipeline.loaders.clips import Clip
 
 seeds = st.integers(0, 2**31)
@@ -102,9 +102,16 @@ def test_padding_has_no_effect():
 @pytest.mark.parametrize("motion", ["per_query", "per_clip"])
 def test_every_parameter_is_trained_and_motion_is_per_query_or_per_clip(motion):
     model, clip, targets, settings = build(motion=motion)
-    prediction = model(clip)
-    sum(naogat_losses(prediction, clip, targets, settings).values()).backward()
-    assert all(parameter.grad is not None and parameter.grad.isfinite().all() for parameter in model.parameters())
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    for _ in range(2):  # the boxes' last layer starts at zero, and so passes nothing back in the first step
+        optimizer.zero_grad()
+        prediction = model(clip)
+        sum(naogat_losses(prediction, clip, targets, settings).values()).backward()
+        optimizer.step()
+    gradients = {name: parameter.grad for name, parameter in model.named_parameters()}
+    assert [
+        name for name, each in gradients.items() if each is None or not each.any() or not each.isfinite().all()
+    ] == []
     for output in (prediction.verbs, prediction.ttc_seconds):
         assert torch.allclose(output[:, 0], output[:, 1], atol=1e-6) == (motion == "per_clip")
 

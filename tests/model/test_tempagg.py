@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from benchmarks.dense_tempagg import dense_forward
 from naopipe.model.caeaa import snippets
+from naopipe.model.caeaa.settings import CaEaaSettings
 from naopipe.model.caeaa.tempagg import NonLocal, TempAgg
-from naopipe.model.settings import CaEaaSettings
 from tests.weights import GOLDEN
 
 NAMES = {

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 from types import SimpleNamespace
 
@@ -6,14 +7,19 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from safetensors.torch import load_file
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from naopipe.annotations import nao
 from naopipe.annotations.errors import InputError
-from naopipe.model.catalogue import build_trainer
+from naopipe.model.evaluation import evaluate_run
+from naopipe.model.naogat.targets import Targets
 from naopipe.model.training.batches import Batches
-from naopipe.pipeline.extraction.job import Extraction
+from naopipe.model.training.setup import build_trainer
+from naopipe.pipeline.extraction.stage import extraction
+from naopipe.pipeline.jobs.plan import plan
+from naopipe.pipeline.jobs.runner import run as run_plan
 from tests.kitchen import Kitchen
 
 DETECTED = (10, 29.6, 90, 118.5)
@@ -30,7 +36,7 @@ LABELS = {
 @pytest.fixture(scope="module")
 def extracted(tmp_path_factory, swin_path):
     kitchen = Kitchen(tmp_path_factory.mktemp("kitchen"), swin_path).fill()
-    Extraction(kitchen.request()).run()
+    run_plan(plan(kitchen.request(), extraction))
     for split, labels in LABELS.items():
         nao.write_csv(kitchen.store / "annotations" / f"ek100_nao_{split}.csv", labels)
     return kitchen
@@ -67,12 +73,35 @@ def test_a_run_reports_misses_and_logs_every_epoch(extracted, tmp_path):
     trainer_for(extracted, tmp_path, epochs=3).fit()
     last = json.loads((tmp_path / "metrics.json").read_text())["history"][-1]
     metrics = last["metrics"]
-    # Three action classes are always in the top five, so only the unobservable action of the two is a miss.
-    assert (metrics["recall"]["overall"]["action"], metrics["left_out"]) == (50, {"starts_too_early": 1})
+    assert (metrics["actions"], metrics["left_out"]) == (2, {"starts_too_early": 1})
     assert metrics["target_among_detections"] == 100
     assert last["losses"]["ttc"] == 0 and not [name for name in metrics["sta"] if "ttc" in name]
     events = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
     assert [event.step for event in events.Scalars("validation/recall/overall/action")] == [1, 2, 3]
+
+
+@pytest.mark.parametrize(("bias", "recall"), [(1e3, 50), (-1e3, 0)])
+def test_the_recall_is_that_of_the_checkpoints_own_scores(extracted, tmp_path, bias, recall):
+    """There are six verbs for five places. Both validation actions have verb 0, and one cannot be observed."""
+    trainer_for(extracted, tmp_path, epochs=1).fit()
+    with safe_open(tmp_path / "best.safetensors", "pt") as file:
+        metadata = file.metadata()
+    weights = load_file(tmp_path / "best.safetensors")
+    weights["clip_verbs.bias"][0] = bias
+    save_file(weights, tmp_path / "best.safetensors", metadata)
+    assert evaluate_run(tmp_path).figures["overall"]["verb"] == recall
+
+
+def test_min_label_score_hides_unsure_boxes_from_training_and_not_from_scoring(extracted, tmp_path):
+    scores = {"a": 0.9, "c": 0.3, "d": 0.3}
+    labels = [dataclasses.replace(each, score=scores.get(each.sample_id)) for own in LABELS.values() for each in own]
+    nao.write_csv(tmp_path / "labels.csv", labels)
+    config = extracted.config(naogat={"min_label_score": 0.5}, training={"epochs": 1})
+    trainer = build_trainer("naogat", extracted.store, config, labels=[tmp_path / "labels.csv"], run=tmp_path / "run")
+    trainer.prepare()
+    (batch,) = trainer.batches["train"](3)
+    assert Targets(*batch[-len(Targets._fields) :]).nouns[:, 0].tolist() == [1, -1, -1]
+    assert trainer.fit().best["metrics"]["boxes"] == 1
 
 
 @pytest.mark.parametrize(
@@ -81,8 +110,8 @@ def test_a_run_reports_misses_and_logs_every_epoch(extracted, tmp_path):
         (nao.NaoLabel("c", "P01_02", 2, 3, 2.5, DETECTED), "the same --gap"),
         (nao.NaoLabel("c", "P01_02", 2, 4, 2.0, DETECTED), "the same annotations"),
         (nao.NaoLabel("c", "P01_02", 2, 3, 2.0, (500, 500, 900, 900)), "outside its 192x160 video"),
-        (nao.NaoLabel("c", "P01_02", 2, 3, reason="video_missing"), "was curated without P01_02"),
-        (nao.NaoLabel("z", "P01_02", 2, 3), "no row is of the train split"),
+        (nao.NaoLabel("d", "P02_01", 0, 1), "no row is of the train split"),
+        (nao.NaoLabel("z", "P01_02", 2, 3), "labels no action. Its ids, such as z, are none of the store's"),
     ],
 )
 def test_labels_that_do_not_fit_the_features_are_refused_before_a_run_is_made(extracted, tmp_path, label, message):
@@ -108,14 +137,16 @@ def test_labels_that_were_curated_in_another_way_are_refused(extracted, tmp_path
 
 def test_features_of_another_gap_than_the_labels_need_not_be_ruled_out_by_name(kitchen):
     for gap in (1, 0.5):
-        Extraction(kitchen.request(["train"], clip={"gap_seconds": gap})).run()
+        run_plan(plan(kitchen.request(["train"], clip={"gap_seconds": gap}), extraction))
     nao.write_csv(path := kitchen.root / "labels.csv", LABELS["train"])
     path.with_suffix(".json").write_text(json.dumps({"info": {"gap_seconds": 1}}))
-    assert trainer_for(kitchen, None, labels=[path]).task.describe("train") == "3 train clips, 2 with a box"
+    assert trainer_for(kitchen, None, labels=[path]).experiment.record.features[0].gap_seconds == 1
 
 
 def test_several_sets_of_features_are_listed(kitchen):
-    names = [Extraction(kitchen.request(extraction={"detections_per_step": count})).run().name for count in (2, 3)]
+    names = [
+        run_plan(plan(kitchen.request(extraction={"detections_per_step": count}), extraction)).name for count in (2, 3)
+    ]
     with pytest.raises(InputError, match="--features") as refusal:
         build_trainer("naogat", kitchen.store, kitchen.config())
     assert all(name in str(refusal.value) for name in names)

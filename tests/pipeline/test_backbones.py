@@ -9,7 +9,9 @@ from torch.nn import functional
 from naopipe.annotations.errors import InputError
 from naopipe.pipeline import ClipDataset, read_frames
 from naopipe.pipeline.backbones.sources import find_backbone
-from naopipe.pipeline.extraction.job import Extraction
+from naopipe.pipeline.extraction.stage import extraction
+from naopipe.pipeline.jobs.plan import plan
+from naopipe.pipeline.jobs.runner import run
 from naopipe.pipeline.runtime.hardware import Hardware
 from naopipe.pipeline.weights.finding import find_weights
 from tests.weights import save_timm
@@ -25,7 +27,7 @@ def normalised(pixels):
 
 def extracted_clip(kitchen, backbone, side=224):
     """The second sample's stored clip, and its frames."""
-    Extraction(kitchen.request(["train"], extraction={"backbone": backbone, "detector": "none"})).run()
+    run(plan(kitchen.request(["train"], extraction={"backbone": backbone, "detector": "none"}), extraction))
     clip = ClipDataset(kitchen.store, "train")[1]
     return clip, normalised(read_frames(kitchen.video("P01_01"), clip.frame_seconds, size=(side, side)).pixels)
 

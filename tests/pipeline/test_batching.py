@@ -8,9 +8,11 @@ import torch
 from naopipe.annotations.errors import InputError
 from naopipe.pipeline import ClipDataset
 from naopipe.pipeline.demo.data import write_actions
-from naopipe.pipeline.extraction.job import Extraction
+from naopipe.pipeline.extraction.stage import extraction
 from naopipe.pipeline.inference import batching
 from naopipe.pipeline.inference.batching import Batcher, Model
+from naopipe.pipeline.jobs.plan import plan
+from naopipe.pipeline.jobs.runner import run
 from naopipe.pipeline.runtime import compiling
 from naopipe.pipeline.runtime.stopwatch import Stopwatch
 from naopipe.pipeline.store.summary import read_status
@@ -70,7 +72,7 @@ def test_a_bad_input_fails_alone():
 def test_videos_that_share_batches_get_their_own_rows(kitchen):
     def extracted(**compute):
         request = dataclasses.replace(kitchen.request(compute=compute), store=kitchen.root / str(len(compute)))
-        Extraction(request).run()
+        run(plan(request, extraction))
         assert read_status(request.store)[0].stored == VIDEO_IDS
         return [clip for split in ("train", "validation") for clip in ClipDataset(request.store, split)]
 
@@ -97,7 +99,7 @@ def test_compiled_extraction_equals_plain(kitchen, monkeypatch, capsys):
     for compiles in (False, True):
         shutil.rmtree(kitchen.store, ignore_errors=True)
         sections = {"extraction": {"backbone": f"hf:{folder}"}, "compute": {"compile": compiles, "batch_size": 1}}
-        Extraction(kitchen.request(["train"], **sections)).run()
+        run(plan(kitchen.request(["train"], **sections), extraction))
         maps.append(torch.stack([clip.maps for clip in ClipDataset(kitchen.store, "train")]).float())
     assert "runs 2.00x as fast" in capsys.readouterr().err
     assert (maps[1] - maps[0]).norm() < 0.002 * maps[0].norm()

@@ -1,3 +1,4 @@
+import hashlib
 import json
 
 import pytest
@@ -5,10 +6,12 @@ import torch
 
 from naopipe.annotations import nao
 from naopipe.annotations.errors import InputError
-from naopipe.pipeline.curation.job import Curation
 from naopipe.pipeline.curation.paper.gathering import gather_evidence
+from naopipe.pipeline.curation.stage import Curation
 from naopipe.pipeline.demo.data import write_actions
 from naopipe.pipeline.detectors.base import Detections, Detector, Hands
+from naopipe.pipeline.jobs.plan import plan
+from naopipe.pipeline.jobs.runner import run as run_plan
 from naopipe.pipeline.video.frames import Frames
 from tests.kitchen import ACTIONS, VIDEO_IDS, snapshot, write_hand_objects, write_rulstm
 
@@ -30,7 +33,7 @@ def curate(kitchen):
                 path = kitchen.videos / video_id[:3] / "hand-objects" / f"{video_id}.pkl"
                 write_hand_objects(path, video_id, [hands] * 304)
         settings |= {"detector": f"precomputed:{kitchen.root / 'rulstm'}", "class_offset": class_offset}
-        summary = Curation(kitchen.request(preset="paper", curation=settings)).run()
+        summary = run_plan(plan(kitchen.request(preset="paper", curation=settings), Curation))
         return summary, nao.read_csv(summary.labels["train"].path)
 
     rows = "".join(f"{number},{name},\"['{name}']\"\n" for number, name in enumerate(EK55))
@@ -62,6 +65,8 @@ def test_the_cascade_takes_the_nouns_box_then_the_held_object_then_none(curate, 
         "frame_width": 192,
         "frame_height": 160,
         "fps": pytest.approx(30),
+        "duration": pytest.approx(5),
+        "sha256": hashlib.sha256(kitchen.video("P01_01").read_bytes()).hexdigest(),
     }
     assert twin["annotations"][0] == {
         "uid": "b",
@@ -84,7 +89,7 @@ def test_a_box_that_the_detector_would_rather_call_something_else_is_no_label(cu
 
 def test_a_new_threshold_or_label_runs_no_model(curate, kitchen, monkeypatch):
     assert curate([(PAN, LEFT, 0.3)])[1]["b"].box_xyxy
-    monkeypatch.setattr(Curation, "load_models", None)
+    monkeypatch.setattr(Curation, "load", None)
     before = snapshot(kitchen.store)
     assert not curate(None)[0].labels["train"].rewritten and snapshot(kitchen.store) == before
     assert not curate(None, noun_threshold=0.4)[1]["b"].box_xyxy
@@ -158,5 +163,5 @@ def test_a_run_in_which_every_video_fails_leaves_the_label_files(curate, kitchen
     for video_id in VIDEO_IDS:
         kitchen.video(video_id).write_text("not a video")
     settings = {"detector": f"precomputed:{kitchen.root / 'rulstm'}"}
-    assert len(Curation(kitchen.request(preset="paper", curation=settings)).run().failed) == 3
+    assert len(run_plan(plan(kitchen.request(preset="paper", curation=settings), Curation)).failed) == 3
     assert path.read_text() == before

@@ -11,7 +11,9 @@ from naopipe.pipeline import WindowDataset
 from naopipe.pipeline.exchange import hdf5, rulstm
 from naopipe.pipeline.exchange.exporting import export_boxes, export_features
 from naopipe.pipeline.exchange.importing import import_features
-from naopipe.pipeline.extraction.windows import plan_extraction
+from naopipe.pipeline.extraction.stage import extraction
+from naopipe.pipeline.jobs.plan import plan
+from naopipe.pipeline.jobs.runner import run
 from naopipe.pipeline.store.summary import read_status
 from tests.kitchen import snapshot
 from tests.rows import write_hdf5, write_lmdb
@@ -60,7 +62,7 @@ def test_an_lmdb_comes_in_with_its_times_and_goes_out_and_in_unchanged(tmp_path)
 @pytest.mark.parametrize("labelled", [True, False])
 def test_extracted_features_go_out_and_in_byte_for_byte(kitchen, labelled):
     request = kitchen.request(extraction={"backbone": f"hf:{save_timm('test_resnet', kitchen.root / 'resnet')}"})
-    plan_extraction(request if labelled else dataclasses.replace(request, annotations=None)).run()
+    run(plan(request if labelled else dataclasses.replace(request, annotations=None), extraction))
     round_trip(kitchen.store, kitchen.root)
     assert read_status(kitchen.root / "again", verify=True) == read_status(kitchen.store)
     with h5py.File(kitchen.root / "out.h5") as file:
@@ -99,9 +101,12 @@ def test_a_bad_source_is_refused_before_anything_is_written(tmp_path, problem):
 
 
 def test_boxes_go_out_in_cocos_format(kitchen):
-    plan_extraction(
-        kitchen.request(extraction={"backbone": f"hf:{save_timm('test_resnet', kitchen.root / 'resnet')}"})
-    ).run()
+    run(
+        plan(
+            kitchen.request(extraction={"backbone": f"hf:{save_timm('test_resnet', kitchen.root / 'resnet')}"}),
+            extraction,
+        )
+    )
     with pytest.raises(InputError, match="has no boxes"):
         export_boxes(kitchen.store, kitchen.root / "coco.json")
     labels = [

@@ -12,10 +12,12 @@ from naopipe.annotations.errors import InputError
 from naopipe.annotations.samples import Sample, Vocabulary
 from naopipe.pipeline.curation.hindsight import crops, method, tracker, wording
 from naopipe.pipeline.curation.hindsight.moments import clip_seconds
-from naopipe.pipeline.curation.hindsight.wording import Sought
-from naopipe.pipeline.curation.job import Curation
+from naopipe.pipeline.curation.hindsight.wording import ActionObject
+from naopipe.pipeline.curation.stage import Curation
 from naopipe.pipeline.demo.data import write_actions
 from naopipe.pipeline.detectors import boxes
+from naopipe.pipeline.jobs.plan import plan
+from naopipe.pipeline.jobs.runner import run as run_plan
 from naopipe.pipeline.weights.finding import Weights
 from tests.kitchen import NOUNS, snapshot, write_hand_objects, write_rulstm
 from tests.numbered import shown_numbers
@@ -98,7 +100,7 @@ def curate(kitchen, monkeypatch):
             write_hand_objects(kitchen.videos / "P01/hand-objects/P01_01.pkl", "P01_01", [(hands, [])] * 304)
         write_actions(kitchen.annotations, "train", [(f"at{each}", "P01_01", each, verb, noun) for each in starts])
         settings = {"method": "hindsight", "detector": f"precomputed:{kitchen.root / 'rulstm'}"} | settings
-        summary = Curation(kitchen.request(["train"], "paper", curation=settings | {"class_offset": 0})).run()
+        summary = run_plan(plan(kitchen.request(["train"], "paper", curation=settings | {"class_offset": 0}), Curation))
         assert not summary.failed
         run.labels = nao.read_csv(summary.labels["train"].path)
         return run.labels["at2.0"]
@@ -242,4 +244,4 @@ def test_an_action_after_the_videos_end_gets_its_last_frame():
 def test_the_object_is_sought_as_it_is_narrated(noun, narration, phrase):
     vocabulary = Vocabulary(["take"], ["cup", "oil"], [["cup", "mug", "cup:coffee", "cup:wash"], ["oil", "oil:olive"]])
     sample = Sample("a", "train", "P01_01", "P01", 10.0, 0, noun, narration=narration)
-    assert Sought.of(sample, vocabulary) == (noun, phrase, False, False, True)
+    assert ActionObject.of(sample, vocabulary) == (noun, phrase, False, False, True)

@@ -5,8 +5,9 @@ import json
 
 import pytest
 
-from naopipe.pipeline.curation.job import Curation
-from naopipe.pipeline.extraction.windows import plan_extraction
+from naopipe.pipeline.curation.stage import Curation
+from naopipe.pipeline.extraction.stage import extraction
+from naopipe.pipeline.jobs.plan import plan
 from tests.rows import write_split
 
 OWL, HINDSIGHT = (
@@ -80,10 +81,8 @@ def request_for(kitchen, monkeypatch):
 
 def keys_of(job):
     """The job's name, its products, and the digests of the labels that its entries of P01_01 depend on."""
-    labels = (
-        [digest[:12] for kind in job.products if (digest := job.labels_digest(kind, "P01_01"))] if job.splits else []
-    )
-    return " ".join([job.manifest.name, *(product.name for product in job.products.values()), *labels])
+    labels = [each.labels[:12] for each in job.requirements("P01_01").values() if each.labels]
+    return " ".join([job.manifest.name, *job.manifest.products.values(), *labels])
 
 
 def test_every_kind_of_job_has_the_keys_of_the_first_release_that_made_it(request_for, kitchen):
@@ -92,6 +91,8 @@ def test_every_kind_of_job_has_the_keys_of_the_first_release_that_made_it(reques
         "no annotations": dataclasses.replace(request_for(), annotations=None),
         "another data set": dataclasses.replace(request_for(), annotations=kitchen.root / "split", dataset="ek55"),
     }
-    found = {name: keys_of(plan_extraction(request)) for name, request in requests.items()}
-    found |= {name: keys_of(Curation(request_for("paper", curation=values))) for name, values in CURATIONS.items()}
+    found = {name: keys_of(plan(request, extraction)) for name, request in requests.items()}
+    found |= {
+        name: keys_of(plan(request_for("paper", curation=values), Curation)) for name, values in CURATIONS.items()
+    }
     assert found == KEYS

@@ -7,7 +7,6 @@ import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 
-from naopipe.pipeline.store import entries
 from naopipe.pipeline.store.records import Record
 from naopipe.pipeline.store.root import Product, Store
 
@@ -17,7 +16,10 @@ from naopipe.pipeline.store.root import Product, Store
 )
 def test_direct_reads_equal_zarrs(count, row_shape, dtype, rows):
     values = np.random.default_rng(count).normal(0, 2, (count, *row_shape)).astype(dtype)
-    with tempfile.TemporaryDirectory() as folder, patch.multiple(entries, _CHUNK_BYTES=24, _SHARD_BYTES=100):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        patch.multiple("naopipe.pipeline.store.writer", _CHUNK_BYTES=24, _SHARD_BYTES=100),
+    ):
         product, rows = Product(Store(Path(folder)), "features/key"), slice(rows.start, rows.stop)
         product.create({})
         with product.writer("video", count) as writer:

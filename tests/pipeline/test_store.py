@@ -7,12 +7,14 @@ import pytest
 
 from naopipe.annotations.errors import InputError
 from naopipe.pipeline import ClipDataset
-from naopipe.pipeline.extraction.job import Extraction
-from naopipe.pipeline.store import entries
+from naopipe.pipeline.extraction.stage import extraction
+from naopipe.pipeline.jobs.plan import plan
+from naopipe.pipeline.jobs.runner import run as run_plan
+from naopipe.pipeline.store import writer as writing
 from naopipe.pipeline.store.records import Record
 from naopipe.pipeline.store.root import Product, Store
 from naopipe.pipeline.store.summary import read_status
-from tests.kitchen import VIDEO_IDS
+from tests.kitchen import VIDEO_IDS, after_each_pass
 
 
 def flip_a_byte(path):
@@ -33,7 +35,7 @@ DAMAGE = {
 
 @pytest.mark.parametrize("how", DAMAGE)
 def test_damage_is_an_error_that_verify_finds_and_the_next_run_repairs(kitchen, how):
-    Extraction(kitchen.request()).run()
+    run_plan(plan(kitchen.request(), extraction))
     good = [clip.maps for clip in ClipDataset(kitchen.store, "train")]
     pattern, spoil = DAMAGE[how]
     spoil(next(kitchen.store.glob(f"features/*/P01_01/{pattern}")))
@@ -41,14 +43,14 @@ def test_damage_is_an_error_that_verify_finds_and_the_next_run_repairs(kitchen, 
     with pytest.raises(InputError, match=r"P01_01.* is damaged"):
         list(ClipDataset(kitchen.store, "train"))
     assert list(read_status(kitchen.store, verify=True)[0].damaged) == ["P01_01"]
-    repair = Extraction(kitchen.request())
-    assert repair.pending == {"P01_01": ["features"]} and repair.run().stored == VIDEO_IDS
+    repair = plan(kitchen.request(), extraction)
+    assert repair.pending == {"P01_01": ["features"]} and run_plan(repair).stored == VIDEO_IDS
     assert all(map(np.array_equal, good, (clip.maps for clip in ClipDataset(kitchen.store, "train"))))
 
 
 def test_rows_that_span_several_shards_read_back(tmp_path, monkeypatch):
-    monkeypatch.setattr(entries, "_CHUNK_BYTES", 32)
-    monkeypatch.setattr(entries, "_SHARD_BYTES", 100)
+    monkeypatch.setattr(writing, "_CHUNK_BYTES", 32)
+    monkeypatch.setattr(writing, "_SHARD_BYTES", 100)
     product, rows = Product(Store(tmp_path), "features/key"), np.arange(92, dtype=np.float32).reshape(23, 4) // 40
     product.create({})
     with product.writer("video", len(rows)) as writer:
@@ -61,46 +63,40 @@ def test_rows_that_span_several_shards_read_back(tmp_path, monkeypatch):
 
 
 def test_an_interrupted_run_publishes_nothing_of_its_video_and_is_continued(kitchen, monkeypatch):
-    compute_rows = Extraction.compute_rows
-
-    def interrupted(job, work):
-        made_with = compute_rows(job, work)
-        if work.video_id != "P01_01":
+    def interrupt(video_id):
+        if video_id != "P01_01":
             raise KeyboardInterrupt
-        return made_with
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Extraction, "compute_rows", interrupted)
-        Extraction(kitchen.request()).run()
+        after_each_pass(patch, interrupt)
+        run_plan(plan(kitchen.request(), extraction))
     (status,) = read_status(kitchen.store, verify=True)
     assert (status.stored, status.pending, status.damaged) == (["P01_01"], ["P01_02", "P02_01"], {})
     with pytest.raises(InputError, match="P01_02 is not extracted yet"):
         ClipDataset(kitchen.store, "train")
-    assert Extraction(kitchen.request()).run().computed == ["P01_02", "P02_01"]
+    assert run_plan(plan(kitchen.request(), extraction)).computed == ["P01_02", "P02_01"]
 
 
 def test_two_runs_at_once_compute_each_video_once(kitchen, monkeypatch):
-    computed, compute_rows = [], Extraction.compute_rows
-    monkeypatch.setattr(
-        Extraction, "compute_rows", lambda job, work: computed.append(work.video_id) or compute_rows(job, work)
-    )
+    computed = []
+    after_each_pass(monkeypatch, computed.append)
     with ThreadPoolExecutor(2) as pool:
-        summaries = list(pool.map(Extraction.run, [Extraction(kitchen.request()), Extraction(kitchen.request())]))
+        summaries = list(pool.map(run_plan, [plan(kitchen.request(), extraction), plan(kitchen.request(), extraction)]))
     assert sorted(computed) == VIDEO_IDS
     assert [summary.stored for summary in summaries] == [VIDEO_IDS] * 2
 
 
-@pytest.mark.parametrize(("attributes", "message"), [({}, "did not make"), ({"naopipe_format_version": 2}, "Upgrade")])
+@pytest.mark.parametrize(("attributes", "message"), [({}, "did not make"), ({"naopipe_format_version": 3}, "Upgrade")])
 def test_a_foreign_or_newer_store_is_left_alone(kitchen, attributes, message):
     kitchen.store.mkdir()
     (kitchen.store / "zarr.json").write_text(json.dumps({"attributes": attributes}))
     with pytest.raises(InputError, match=message):
-        Extraction(kitchen.request())
+        plan(kitchen.request(), extraction)
 
 
 def test_a_damaged_manifest_is_reported_and_written_again(kitchen):
-    Extraction(kitchen.request()).run()
+    run_plan(plan(kitchen.request(), extraction))
     next(kitchen.store.glob("jobs/*/manifest.json")).write_text("{}")
     assert list(read_status(kitchen.store)[0].damaged) == ["manifest"]
-    assert Extraction(kitchen.request(preset="default")).run().computed == []
+    assert run_plan(plan(kitchen.request(preset="default"), extraction)).computed == []
     assert [summary.stored for summary in read_status(kitchen.store)] == [VIDEO_IDS]

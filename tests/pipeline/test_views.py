@@ -8,8 +8,10 @@ from naopipe.annotations import nao
 from naopipe.annotations.errors import InputError
 from naopipe.pipeline import ClipDataset, read_frames
 from naopipe.pipeline.backbones.sources import BackboneSource
-from naopipe.pipeline.extraction.job import Extraction
+from naopipe.pipeline.extraction.stage import extraction
 from naopipe.pipeline.extraction.views import GRID, draw_crops
+from naopipe.pipeline.jobs.plan import plan
+from naopipe.pipeline.jobs.runner import run
 from naopipe.pipeline.video.frames import resize
 
 CORNER = (0, 0, 30, 20)
@@ -32,10 +34,10 @@ def test_a_crop_stays_in_the_frame_and_holds_every_target(sample_id, seed, count
 def test_a_view_shows_its_crop_and_its_boxes_move_with_it(kitchen, monkeypatch):
     monkeypatch.setattr(BackboneSource, "load", lambda *_: lambda clips: (clips[:, 1::2].float(), clips[:, -1].float()))
     label(kitchen, CORNER)
-    Extraction(kitchen.request(extraction={"views": 3})).run()
+    run(plan(kitchen.request(extraction={"views": 3}), extraction))
     clips = ClipDataset(kitchen.store, "train")
     plain, views = clips.read(clips.samples[:2]), clips.read_views(clips.samples[:2])
-    assert (clips.view_count, ClipDataset(kitchen.store, "validation").view_count) == (3, 0)
+    assert clips.views_of(clips.samples[0]) == 3 and not list(kitchen.store.glob("views/*/P02_01/maps"))
     assert len({tuple(crops[0].tolist()) for _, crops in views}) == 3
 
     for view, crops in views:
@@ -51,9 +53,9 @@ def test_a_view_shows_its_crop_and_its_boxes_move_with_it(kitchen, monkeypatch):
 def test_views_need_labels_and_follow_them_while_the_plain_clips_stay(kitchen):
     request = kitchen.request(["train"], extraction={"views": 1})
     with pytest.raises(InputError, match="curate-ek100"):
-        Extraction(request).run()
+        run(plan(request, extraction))
     label(kitchen, CORNER)
-    Extraction(request).run()
-    assert not Extraction(request).pending and not Extraction(kitchen.request(["train"])).pending
+    run(plan(request, extraction))
+    assert not plan(request, extraction).pending and not plan(kitchen.request(["train"]), extraction).pending
     label(kitchen, (150, 100, 192, 160))
-    assert Extraction(request).pending == {"P01_01": ["views"]}
+    assert plan(request, extraction).pending == {"P01_01": ["views"]}

@@ -12,7 +12,9 @@ from naopipe.annotations.errors import InputError
 from naopipe.pipeline import WindowDataset, read_frames
 from naopipe.pipeline.config.settings import ClipSettings
 from naopipe.pipeline.extraction.sampling import ends_before, sliding_ends
-from naopipe.pipeline.extraction.windows import plan_extraction
+from naopipe.pipeline.extraction.stage import extraction
+from naopipe.pipeline.jobs.plan import plan
+from naopipe.pipeline.jobs.runner import run
 from naopipe.pipeline.store.summary import read_status
 from tests.kitchen import VIDEO_IDS
 from tests.numbered import Numbered
@@ -22,7 +24,7 @@ from tests.weights import kinetics_swin, save_timm
 
 def slide(kitchen, videos=None, **sections):
     request = dataclasses.replace(kitchen.request(**sections), annotations=None, videos=videos or kitchen.videos)
-    return plan_extraction(request).run()
+    return run(plan(request, extraction))
 
 
 @pytest.fixture
@@ -39,7 +41,7 @@ def test_windows_start_with_the_video_keep_their_stride_and_end_with_it(count, w
 
 @given(st.lists(st.integers(0, 3000), max_size=9))
 def test_windows_before_actions_are_those_within_six_seconds_of_a_cutoff(hundredths):
-    ends = (ends_before([each / 100 for each in hundredths], 6, 0.2) * 100).round().tolist()
+    ends = (ends_before([each / 100 for each in hundredths], 6, 0.2)[0] * 100).round().tolist()
     assert ends == [end for end in range(0, 3001, 20) if any(0 <= each - end <= 600 for each in hundredths)]
 
 
@@ -89,7 +91,7 @@ def test_any_files_are_taken_a_bad_one_fails_alone_and_later_folders_add_up(kitc
 
 
 def test_with_annotations_windows_cover_the_seconds_before_each_action(kitchen, tiny):
-    plan_extraction(kitchen.request(extraction=tiny, windows={"stride": 2, "span_seconds": 1})).run()
+    run(plan(kitchen.request(extraction=tiny, windows={"stride": 2, "span_seconds": 1}), extraction))
     assert WindowDataset(kitchen.store).read("P01_01")["frame_seconds"][:, -1].tolist() == pytest.approx([0, 3, 3.5])
 
 

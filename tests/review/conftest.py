@@ -3,8 +3,9 @@ import shutil
 import pytest
 
 from naopipe.annotations import nao
-from naopipe.pipeline.curation.job import Curation
-from tests.cli.conftest import naopipe  # noqa: F401
+from naopipe.pipeline.curation.stage import Curation
+from naopipe.pipeline.jobs.plan import plan
+from naopipe.pipeline.jobs.runner import run as run_plan
 from tests.kitchen import NOUNS, VIDEO_IDS, write_hand_objects, write_rulstm
 
 
@@ -22,7 +23,9 @@ def curate(kitchen):
 
     def run(gap=1.0, **settings):
         settings |= {"detector": f"precomputed:{kitchen.root / 'rulstm'}", "class_offset": 0}
-        summary = Curation(kitchen.request(preset="paper", curation=settings, clip={"gap_seconds": gap})).run()
+        summary = run_plan(
+            plan(kitchen.request(preset="paper", curation=settings, clip={"gap_seconds": gap}), Curation)
+        )
         return {name: label for file in summary.labels.values() for name, label in nao.read_csv(file.path).items()}
 
     return run

@@ -1,7 +1,7 @@
 import pytest
 
 from naopipe.annotations.errors import InputError
-from naopipe.pipeline.curation.job import Curation
+from naopipe.pipeline.curation.stage import Curation
 from tests.kitchen import snapshot
 
 HEADER = "narration_id,frame_seconds,noun_class,decision,x1,y1,x2,y2\n"
@@ -18,7 +18,7 @@ def correct(curate, tmp_path):
 
 def test_corrections_hold_on_every_later_run_and_need_no_model(curate, correct, kitchen, monkeypatch):
     curate()
-    monkeypatch.setattr(Curation, "load_models", None)
+    monkeypatch.setattr(Curation, "load", None)
     labels = correct("a,0.4,1,accept,0,0,96,80\nb,3.5,2,reject,,,,\nc,2.0,3,redraw,10,20,500,40\n")
     assert {name: (labels[name].outcome, labels[name].box_xyxy, labels[name].score) for name in "abcd"} == {
         "a": ("accepted", (0, 0, 96, 80), 1),

@@ -3,9 +3,11 @@ import json
 import pytest
 
 from naopipe.annotations import nao
-from naopipe.model.catalogue import build_trainer
 from naopipe.model.evaluation import evaluate_run
-from naopipe.pipeline.extraction.job import Extraction
+from naopipe.model.training.setup import build_trainer
+from naopipe.pipeline.extraction.stage import extraction
+from naopipe.pipeline.jobs.plan import plan
+from naopipe.pipeline.jobs.runner import run as run_plan
 from tests.kitchen import Kitchen
 from tests.model.test_training import DETECTED, LABELS
 from tests.review.test_curation_report import data_of
@@ -16,7 +18,7 @@ CA_EAA = {"latent": 8, "hidden": 8, "embedding": 8}
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory, swin_path):
     kitchen = Kitchen(tmp_path_factory.mktemp("kitchen"), swin_path).fill()
-    Extraction(kitchen.request()).run()
+    run_plan(plan(kitchen.request(), extraction))
     for split, labels in LABELS.items():
         nao.write_csv(kitchen.store / "annotations" / f"ek100_nao_{split}.csv", labels)
     trainer = build_trainer("naogat", kitchen.store, kitchen.config(training={"batch_size": 2, "epochs": 3}))

@@ -11,7 +11,7 @@ from torch.nn import functional
 from torchvision.ops import roi_align
 
 from naopipe.annotations.nouns import spoken
-from naopipe.pipeline.curation.hindsight.wording import Sought
+from naopipe.pipeline.curation.hindsight.wording import ActionObject
 from naopipe.pipeline.detectors import boxes
 from naopipe.pipeline.runtime.hardware import Hardware, require_finite
 from naopipe.pipeline.weights.hub import require_files
@@ -37,7 +37,7 @@ class CropClassifier:
 
     @torch.inference_mode()
     def log_probabilities(
-        self, pixels: Tensor, boxes_xyxy: Tensor, sought: Sequence[Sought], masks: Tensor | None = None
+        self, pixels: Tensor, boxes_xyxy: Tensor, sought: Sequence[ActionObject], masks: Tensor | None = None
     ) -> Tensor:
         """Returns the N x K log-probabilities that each box holds its frame's noun. A box without area gets -inf.
 

@@ -12,7 +12,7 @@ from naopipe.pipeline.curation.hindsight.moments import HANDLING, LOOKS
 from naopipe.pipeline.curation.hindsight.motion import camera_flows, distances_moved
 from naopipe.pipeline.curation.hindsight.sightings import Sightings
 from naopipe.pipeline.curation.hindsight.tracker import Encoded, Tracker, Tracks
-from naopipe.pipeline.curation.hindsight.wording import Sought
+from naopipe.pipeline.curation.hindsight.wording import ActionObject
 from naopipe.pipeline.detectors import boxes
 from naopipe.pipeline.detectors.base import Detector, take
 from naopipe.pipeline.video.frames import Frames
@@ -33,7 +33,7 @@ class Gatherer:
     classes: Tensor
     """bool, nouns x the detector's classes."""
 
-    def gather(self, clips: Tensor, seconds: Tensor, sought: Sequence[Sought]) -> dict[str, Tensor]:
+    def gather(self, clips: Tensor, seconds: Tensor, sought: Sequence[ActionObject]) -> dict[str, Tensor]:
         """The fields of `verdict.Evidence`, from N x T x 3 x H x W pixels, their N x T times, and N objects."""
         count, looks = len(clips), list(LOOKS)
         frames = Frames(clips[:, looks].flatten(0, 1), seconds[:, looks].flatten())

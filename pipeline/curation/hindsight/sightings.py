@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from naopipe.pipeline.curation.hindsight.wording import Sought
+from naopipe.pipeline.curation.hindsight.wording import ActionObject
 from naopipe.pipeline.detectors import boxes, nms
 from naopipe.pipeline.detectors.base import Detections, Detector, take
 from naopipe.pipeline.detectors.hub import OpenVocabularyDetector
@@ -44,7 +44,12 @@ class Sightings:
 
     @classmethod
     def of(
-        cls, frames: Frames, sought: Sequence[Sought], classes: Tensor, detector: Detector, hand_detector: Detector
+        cls,
+        frames: Frames,
+        sought: Sequence[ActionObject],
+        classes: Tensor,
+        detector: Detector,
+        hand_detector: Detector,
     ) -> Self:
         """`classes` is bool, N x C: those of the detector that mean each frame's noun."""
         if isinstance(detector, OpenVocabularyDetector):  # it can say of every box how much it looks like the noun

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from naopipe.annotations.boxes import iou
 from naopipe.annotations.nao import Step
 from naopipe.annotations.samples import Reason
-from naopipe.pipeline.curation.rows import Box, Rows
+from naopipe.pipeline.curation.method import Box, CachedEvidence
 
 # The cues add up as log-odds. Likeness, naming and placement weigh 1.
 _TOUCH_WEIGHT = 2.0
@@ -23,7 +23,7 @@ _SAME_OBJECT_IOU = 0.5
 
 
 @dataclass(frozen=True)
-class Evidence(Rows):
+class Evidence(CachedEvidence):
     """Arrays are actions x looks x tracks, unless they say otherwise. The first look is the last observed frame."""
 
     tracked_boxes_xyxy: NDArray[np.float32]

@@ -30,7 +30,7 @@ _CONTENTS = {
 _CONTAINERS = {noun: container for container, nouns in _CONTENTS.items() for noun in nouns.split()}
 
 
-class Sought(NamedTuple):
+class ActionObject(NamedTuple):
     """An action's object."""
 
     noun: int

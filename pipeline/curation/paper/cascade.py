@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from naopipe.annotations.boxes import iou
 from naopipe.annotations.nao import Step
 from naopipe.annotations.samples import Reason
-from naopipe.pipeline.curation.rows import Box, Rows
+from naopipe.pipeline.curation.method import Box, CachedEvidence
 from naopipe.pipeline.curation.settings import CurationSettings
 
 HELD_OBJECTS = 2
@@ -17,7 +17,7 @@ _SAME_OBJECT_IOU = 0.5
 
 
 @dataclass(frozen=True)
-class Evidence(Rows):
+class Evidence(CachedEvidence):
     """Detections and crop classes are best first; a score of 0 is padding."""
 
     boxes_xyxy: NDArray[np.float32]

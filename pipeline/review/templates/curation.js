@@ -14,10 +14,19 @@ let isOnlyInMemory = false;
 function restore() {
   try {
     const kept = JSON.parse(localStorage.getItem(STORAGE_KEY)) ?? [];
-    return new Map(kept.filter(([key, made]) => !isApplied(applied.get(key), made)));
+    const sizes = new Map(data.cards.map((card) => [keyOf(card), card.size]));
+    const scaled = kept.map(([key, made]) => [key, rescale(made, sizes.get(key))]);
+    return new Map(scaled.filter(([key, made]) => !isApplied(applied.get(key), made)));
   } catch {
     return new Map(); // some browsers give pages from disk no storage
   }
+}
+
+// The video may have been replaced by a copy of another size since the decision was made.
+function rescale(made, size) {
+  if (!made.box || !made.size || !size) return made;
+  const box = made.box.map((corner, number) => +((corner * size[number % 2]) / made.size[number % 2]).toFixed(2));
+  return { ...made, box, size };
 }
 
 function isApplied(label, { decision, box }) {
@@ -27,7 +36,7 @@ function isApplied(label, { decision, box }) {
 function decide(decision, box = null) {
   const card = gallery.current;
   if (decision === "undo" && (decisions.has(keyOf(card)) || !isReviewed(card))) decisions.delete(keyOf(card));
-  else decisions.set(keyOf(card), { decision, box });
+  else decisions.set(keyOf(card), { decision, box, size: box && card.size });
   try {
     localStorage.setItem(STORAGE_KEY, JSON.stringify([...decisions]));
   } catch {
@@ -47,7 +56,8 @@ function accept() {
 
 function save() {
   if (!decisions.size) return;
-  const rows = [...decisions].map(([key, { decision, box }]) => [key, decision, ...(box ?? ["", "", "", ""])]);
+  const cells = (values, count) => values ?? Array(count).fill("");
+  const rows = [...decisions].map(([key, { decision, box, size }]) => [key, decision, ...cells(box, 4), ...cells(size, 2)]);
   const file = new Blob([data.columns, ...rows].map((row) => `${row.join()}\n`), { type: "text/csv" });
   element("a", { href: URL.createObjectURL(file), download: "corrections.csv" }).click();
   isOnlyInMemory = false;

@@ -14,26 +14,28 @@ from naopipe.flows import workers
 from naopipe.flows.clusters import connect
 from naopipe.pipeline.config.layers import Config
 from naopipe.pipeline.config.settings import SLURM, ClusterSettings
-from naopipe.pipeline.jobs.job import Job
+from naopipe.pipeline.jobs.plan import Plan
+from naopipe.pipeline.store.publishing import fail_video
 
 Result = TypeVar("Result")
 _POLL_SECONDS = 1
 _WAIT_SECONDS, _SLURM_WAIT_SECONDS = 600, 86_400
 
 
-class DaskCrew:
-    """Each worker loads the job's models once. The video of one that dies goes to another."""
+class DaskExecutor:
+    """Does a plan's videos on Dask's workers. Each loads the models once, and a dead worker's video goes to another."""
 
-    def __init__(self, job: Job) -> None:
-        self._job, self._stack = job, contextlib.ExitStack()
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._stack, self._name = plan, contextlib.ExitStack(), ""
 
     def load(self) -> None:
-        self._cluster = _Cluster(self._job.request.config, self._stack)
-        client = self._cluster.client
-        shift = workers.Shift(workers.Parcel(self._job), self._cluster.id)
-        self._name = shift.name
-        client.register_plugin(shift)
-        self._stack.callback(self._dismiss)
+        if self._name:
+            return
+        self._cluster = _Cluster(self._plan.inputs.request.config, self._stack)
+        plugin = workers.JobPlugin(workers.Payload(self._plan), self._cluster.id)
+        self._name = plugin.name
+        self._cluster.client.register_plugin(plugin)
+        self._stack.callback(self._unregister)
         try:
             self._videos_at_once = self._cluster.call(workers.load, self._name)
         except KilledWorker:
@@ -47,10 +49,10 @@ class DaskCrew:
         try:
             return self._cluster.call(workers.process, self._name, video_id)
         except KilledWorker as death:
-            deaths = death.allowed_failures + 1
-            return self._job.fail(video_id, f"{deaths} workers died on {self._job.videos[video_id]}. See their logs.")
+            deaths, path = death.allowed_failures + 1, self._plan.inputs.videos[video_id]
+            return fail_video(self._plan.manifest, video_id, f"{deaths} workers died on {path}. See their logs.")
         except InputError as error:  # a worker that joined later cannot load the models
-            return self._job.fail(video_id, str(error))
+            return fail_video(self._plan.manifest, video_id, str(error))
 
     def stop(self) -> None:
         self._cluster.stopping.set()
@@ -58,37 +60,37 @@ class DaskCrew:
     def close(self) -> None:
         self._stack.close()
 
-    def _dismiss(self) -> None:
+    def _unregister(self) -> None:
         if self._cluster.client.status == "running":
             with contextlib.suppress(OSError):
                 self._cluster.client.unregister_worker_plugin(self._name)
 
 
 def run_on_a_worker(config: Config, work: Callable[[], Result]) -> Result:
-    """If that worker dies, another starts the work again."""
+    """Calls `work` on one worker. If that dies, another starts the work again."""
     with contextlib.ExitStack() as stack:
         cluster = _Cluster(config, stack, workers=1)
         try:
-            result: Result = cluster.call(workers.run, workers.Parcel(work), cluster.id)
+            result: Result = cluster.call(workers.run, workers.Payload(work), cluster.id)
         except KilledWorker as death:
             raise UnfinishedError("the Dask cluster", f"{death.allowed_failures + 1} workers died on it") from None
         return result
 
 
 class _Cluster:
-    """Calls that wait for as long as there are workers, and no longer."""
+    """A connection whose calls wait for as long as there are workers, and no longer."""
 
     def __init__(self, config: Config, stack: contextlib.ExitStack, workers: int | None = None) -> None:
         settings = config.read(ClusterSettings)
-        self._patience = settings.wait_seconds or (
+        self._wait_seconds = settings.wait_seconds or (
             _SLURM_WAIT_SECONDS if settings.scheduler == SLURM else _WAIT_SECONDS
         )
-        self.client = stack.enter_context(connect(config, workers))
+        self.client, self._check_jobs = stack.enter_context(connect(config, workers))
         self.id: str = self.client.scheduler_info()["id"]
         self.stopping = threading.Event()
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        future, staffed_at = self.client.submit(function, *arguments, pure=False), time.monotonic()
+        future, last_worker_at = self.client.submit(function, *arguments, pure=False), time.monotonic()
         while not self.stopping.is_set():
             try:
                 result: Result = future.result(_POLL_SECONDS)
@@ -99,7 +101,9 @@ class _Cluster:
                 if future.status == "error" and isinstance(future.exception(), TimeoutError):
                     raise  # the function's own
             if self.client.nthreads():
-                staffed_at = time.monotonic()
-            elif time.monotonic() - staffed_at > self._patience:
-                raise UnfinishedError("the Dask cluster", f"it has had no worker for {self._patience:g} s")
+                last_worker_at = time.monotonic()
+                continue
+            self._check_jobs()
+            if time.monotonic() - last_worker_at > self._wait_seconds:
+                raise UnfinishedError("the Dask cluster", f"it has had no worker for {self._wait_seconds:g} s")
         raise KeyboardInterrupt

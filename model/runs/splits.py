@@ -1,0 +1,176 @@
+"""A run's own copy of a split: its samples, their boxes, and the very entries that hold their features."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+from naopipe.annotations.digests import value_digest
+from naopipe.annotations.errors import InputError
+from naopipe.annotations.samples import Reason, Sample, SampleTable, StaObject
+from naopipe.pipeline.store.entries import EntryId
+from naopipe.pipeline.store.manifests import Manifest
+from naopipe.pipeline.store.root import Store
+from naopipe.pipeline.store.snapshots import Entries, FeatureSet, Snapshot
+
+HELD_OUT = "held_out"
+_FEWEST_HELD_OUT = 20  # with fewer samples, choosing an epoch on them would be a draw
+
+
+class Target(NamedTuple):
+    """A next active object. Its box is in pixels of the annotated video, or else of the one that was extracted."""
+
+    box_xyxy: tuple[float, ...]
+    noun: int
+    verb: int
+    ttc_seconds: float | None
+    score: float | None
+    """How sure curation was."""
+
+    @property
+    def object(self) -> StaObject:
+        return StaObject(
+            self.box_xyxy, self.noun, self.verb, math.nan if self.ttc_seconds is None else self.ttc_seconds
+        )
+
+
+@dataclass(frozen=True)
+class Split:
+    name: str
+    table: SampleTable
+    """With this split's samples alone."""
+    left_out: dict[str, Reason]
+    """Why samples have no features, by sample id. They count as misses."""
+    entries: list[dict[str, dict[str, EntryId]]]
+    """For each set of features, by video and kind of product."""
+    targets: dict[str, list[Target]] = field(default_factory=dict)
+    """By sample id, for those that have any."""
+    held_out: list[str] = field(default_factory=list)
+    """The ids of the training samples that choose the best epoch, and are not trained on."""
+    notes: list[str] = field(default_factory=list)
+    """What a reader of the split's figures should know."""
+
+    @classmethod
+    def of(cls, name: str, table: SampleTable, snapshots: Sequence[Snapshot], too_early_seconds: float = 0) -> Self:
+        """A sample is left out unless every snapshot has rows for it, or if it starts before `too_early_seconds`."""
+        samples = snapshots[0].samples
+        left_out = {
+            each.id: Reason.STARTS_TOO_EARLY for each in samples if round(each.start_seconds - too_early_seconds, 6) < 0
+        }
+        left_out |= {sample_id: why for snapshot in snapshots for sample_id, why in snapshot.left_out.items()}
+        return cls(name, replace(table, samples=samples, notes=[]), left_out, [each.entries for each in snapshots])
+
+    @classmethod
+    def in_store(cls, name: str, jobs: Sequence[Manifest], min_history_seconds: float) -> Self:
+        """The split as these jobs have it now, without boxes."""
+        first, snapshots = jobs[0], [Snapshot.of(job, name) for job in jobs]
+        for job, snapshot in zip(jobs, snapshots, strict=True):
+            if snapshot.samples != snapshots[0].samples or job.gap_seconds != first.gap_seconds:
+                raise InputError(f"{job.name} and {first.name} differ in actions or gap. Make both alike.")
+        return cls.of(name, first.table, snapshots, first.gap_seconds + min_history_seconds)
+
+    @cached_property
+    def stored_samples(self) -> list[Sample]:
+        """The samples that have features, by video and time."""
+        return Snapshot(self.table.samples, self.left_out, {}).stored_samples
+
+    @cached_property
+    def digest(self) -> str:
+        """Of all that a model is trained or scored on. A corrected narration is no reason to train again."""
+        table = self.table
+        samples = [sample._replace(narration="") for sample in table.samples]
+        rules = [
+            vars(table.subsets),
+            table.many_shot,
+            sorted(table.video_sizes.get(each.video_id, ()) for each in samples),
+        ]
+        versions = [
+            {video: [each.version for each in own.values()] for video, own in videos.items()} for videos in self.entries
+        ]
+        return value_digest([samples, rules, self.left_out, versions, self.targets, self.held_out])[:16]
+
+    @cached_property
+    def most_targets(self) -> int:
+        """The room for objects that every sample's row in a batch needs."""
+        return max(map(len, self.targets.values()), default=1)
+
+    def objects(self, sample: Sample) -> tuple[StaObject, ...]:
+        return tuple(each.object for each in self.targets.get(sample.id, ()))
+
+    def without(self, other: "Split") -> "Split":
+        """Drops the samples that the `other` split has too, under the same id or at the same moment of a video."""
+        ids = {sample.id for sample in other.table.samples}
+        moments = {(sample.video_id, sample.start_seconds) for sample in other.table.samples}
+        kept = [
+            each
+            for each in self.table.samples
+            if each.id not in ids and (each.video_id, each.start_seconds) not in moments
+        ]
+        if not (dropped := len(self.table.samples) - len(kept)):
+            return self
+        if not kept:
+            raise InputError(
+                f"The run was trained on every action of the store's {self.name} split. Choose another --split."
+            )
+        left_out = {sample.id: self.left_out[sample.id] for sample in kept if sample.id in self.left_out}
+        note = (
+            f"{dropped} actions of the store's {self.name} split are not scored, because the run was trained on them."
+        )
+        return replace(self, table=replace(self.table, samples=kept), left_out=left_out, notes=[*self.notes, note])
+
+    def holding_out(self, share: float) -> "Split":
+        """Sets a `share` of the videos aside, except for their samples of classes that no other video has.
+
+        Whole videos go, since neighbouring actions of one look alike. Which ones depends on their names alone.
+        """
+        chosen = videos_to_hold_out(self.stored_samples, share)
+        trained = {
+            each for sample in self.stored_samples if sample.video_id not in chosen for each in self._classes(sample)
+        }
+        held = [each.id for each in self.stored_samples if each.video_id in chosen and self._classes(each) <= trained]
+        return replace(self, held_out=held if len(held) >= _FEWEST_HELD_OUT else [])
+
+    def open(self, store: Store, features: Sequence[FeatureSet]) -> "SplitData":
+        """Opens the split's entries, even those that newer ones have replaced in the store."""
+        entries = [
+            Snapshot(self.table.samples, self.left_out, own).open(store, each.products, each.gap_seconds)
+            for each, own in zip(features, self.entries, strict=True)
+        ]
+        missed = [sample for sample in self.table.samples if sample.id in self.left_out]
+        return SplitData(self, entries, self.stored_samples, missed)
+
+    def _classes(self, sample: Sample) -> set[tuple[int | None, int | None]]:
+        return {(sample.verb, sample.noun), *((each.verb, each.noun) for each in self.targets.get(sample.id, ()))}
+
+
+def videos_to_hold_out(samples: Collection[Sample], share: float) -> set[str]:
+    videos = sorted({sample.video_id for sample in samples}, key=value_digest)
+    return set(videos[: max(1, round(share * len(videos)))]) if share and len(videos) > 1 else set()
+
+
+@dataclass(frozen=True, eq=False)
+class SplitData:
+    """A split, or a part of one, with its entries open."""
+
+    split: Split
+    entries: list[Entries]
+    """For each set of features."""
+    samples: list[Sample]
+    """Those that have features, in the order in which they are read."""
+    missed: list[Sample] = field(default_factory=list)
+    """Those that have none, and count as misses."""
+
+    @property
+    def everyone(self) -> list[Sample]:
+        return [*self.samples, *self.missed]
+
+    @property
+    def is_labelled(self) -> bool:
+        return self.samples[0].verb is not None
+
+    def parts(self) -> tuple["SplitData", "SplitData"]:
+        """The samples that are trained on, and those that are held out."""
+        ids = set(self.split.held_out)
+        trained, held = ([each for each in self.samples if (each.id in ids) == is_held] for is_held in (False, True))
+        return replace(self, samples=trained, missed=[]), replace(self, samples=held, missed=[])

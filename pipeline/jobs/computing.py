@@ -1,0 +1,88 @@
+"""One video's pass: index it, check it against its annotations, run the stage's feeds, and publish the rows."""
+
+import contextlib
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+
+from naopipe.annotations.errors import InputError, VideoError
+from naopipe.annotations.labels import same_proportions
+from naopipe.annotations.samples import SampleTable
+from naopipe.pipeline.detectors.base import VideoFacts
+from naopipe.pipeline.inference.engine import Engine
+from naopipe.pipeline.jobs.plan import Plan
+from naopipe.pipeline.jobs.stage import Work
+from naopipe.pipeline.runtime.stopwatch import Stopwatch
+from naopipe.pipeline.store.publishing import VideoWriter
+from naopipe.pipeline.store.records import Record, Requirement
+from naopipe.pipeline.video.index import VideoIndex, read_index
+from naopipe.pipeline.video.lanes import Lane
+
+_LENGTH_SLACK_SECONDS = 1.0
+_LENGTH_SLACK_SHARE = 0.01
+
+
+def compute_video(
+    plan: Plan,
+    engine: Engine,
+    video_id: str,
+    stale: Mapping[str, Requirement],
+    writer: VideoWriter,
+    successor: Path | None = None,
+) -> None:
+    """Makes the `stale` kinds of entry. `successor` is indexed meanwhile, so that the models never wait for that."""
+    # Hashing a video takes as long as a good part of the pass, so it runs alongside.
+    hashing = Lane.of(
+        lambda: {kind: {role: each.record() for role, each in stale[kind].sources.items()} for kind in stale}
+    )
+    stopwatch, table, deadline_seconds = Stopwatch(), plan.manifest.table, plan.compute.deadline_seconds
+    with stopwatch.timing("indexing"):
+        index = read_index(plan.inputs.videos[video_id], apart=True, deadline_seconds=deadline_seconds)
+    if successor:
+        threading.Thread(target=_index_quietly, args=(successor, deadline_seconds), daemon=True).start()
+    cutoffs = plan.manifest.cutoff_seconds(video_id)
+    samples = [sample for sample in plan.manifest.samples[video_id] if index.covers(cutoffs[sample.id])]
+    _check_length(table, video_id, index, loses_samples=len(samples) < len(cutoffs))
+    _check_shape(table, video_id, index)
+
+    length = (index.duration_seconds, len(index.frame_seconds))
+    facts = VideoFacts(video_id, *length, table.clip_origins.get(video_id), table.video_sizes.get(video_id))
+    decoding, rows = engine.describe(index), plan.stage.choose_rows(samples, index)
+    work = Work(video_id, index, facts, rows, writer.stage(dict.fromkeys(stale, len(rows))))
+    feeds, made_with = plan.stage.feeds(work) if len(rows) else ([], {})
+    if feeds:
+        engine.feed(index, feeds, stopwatch)
+
+    made_with = decoding | made_with | {"stage_seconds": stopwatch.read()}
+    sources, now = hashing.take(None), plan.requirements(video_id)
+    if any(now[kind] != stale[kind] for kind in stale):
+        raise VideoError(f"{index.path} changed while it was read. Run again when it is complete.")
+    about = ([sample.id for sample in rows.samples], cutoffs, *index.size, *length[::-1], made_with)
+    writer.publish({kind: Record(sources[kind], *about, stale[kind].labels) for kind in stale})
+
+
+def _index_quietly(path: Path, deadline_seconds: float) -> None:
+    with contextlib.suppress(InputError, OSError):  # its own turn reports it
+        read_index(path, apart=True, deadline_seconds=deadline_seconds)
+
+
+def _check_length(table: SampleTable, video_id: str, index: VideoIndex, *, loses_samples: bool) -> None:
+    """Fails a video that is shorter than its data set lists, which means a cut download."""
+    if not (listed_seconds := table.video_seconds.get(video_id)):
+        return
+    slack_seconds = max(_LENGTH_SLACK_SECONDS, 0 if loses_samples else _LENGTH_SLACK_SHARE * listed_seconds)
+    if index.duration_seconds < listed_seconds - slack_seconds:
+        raise VideoError(
+            f"{index.path} lasts {index.duration_seconds:.1f} s, not the listed {listed_seconds:.1f} s. "
+            "Download it again, or correct its row in the video_info file if you have cut it yourself."
+        )
+
+
+def _check_shape(table: SampleTable, video_id: str, index: VideoIndex) -> None:
+    """Fails a cropped or turned copy of an annotated video. A downscaled one will do, since boxes scale."""
+    (height, width), (full_height, full_width) = index.size, table.video_sizes.get(video_id, index.size)
+    if not same_proportions(index.size, (full_height, full_width)):
+        raise VideoError(
+            f"{index.path} is {width}x{height}, and was annotated at {full_width}x{full_height}. "
+            "Use a copy of the same proportions."
+        )
