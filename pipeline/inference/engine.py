@@ -81,7 +81,7 @@ class Engine:
 
     def describe(self, index: VideoIndex) -> dict[str, Any]:
         return {
-            "decoder": "+".join(dict.fromkeys(self.decoding.choose_lanes(index))),
+            "decoder": "+".join(dict.fromkeys(self.decoding.choose_thread_decoders(index))),
             "device": self.hardware.device.type,
             "precision": self.hardware.precision,
             "batch_size": self.batch_size,

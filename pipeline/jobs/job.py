@@ -217,7 +217,7 @@ class Job(ABC):
     def process(self, video_id: str, *, read_ahead: bool = True) -> str | None:
         """Store one video, unless another process has done so meanwhile. Returns the error, if it fails."""
         from naopipe.pipeline.jobs.storing import store_video
-        from naopipe.pipeline.video.trial import try_decoding
+        from naopipe.pipeline.video.crash_check import try_decoding
 
         with contextlib.ExitStack() as stack:
             try:

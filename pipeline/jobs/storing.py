@@ -12,7 +12,7 @@ from naopipe.pipeline.jobs.request import Work
 from naopipe.pipeline.runtime.stopwatch import Stopwatch
 from naopipe.pipeline.store.records import Record
 from naopipe.pipeline.video.index import VideoIndex, read_index
-from naopipe.pipeline.video.lanes import Lane
+from naopipe.pipeline.video.prefetching import Prefetcher
 
 if TYPE_CHECKING:
     from naopipe.pipeline.jobs.job import Job
@@ -25,7 +25,9 @@ def store_video(job: "Job", video_id: str, kinds: list[str], successor: Path | N
     """The caller holds the video's lock. `successor` is indexed meanwhile, so that the models never wait for that."""
     sources = {kind: job.ledger.sources(kind, video_id) for kind in kinds}
     # Hashing a video takes as long as a good part of the pass, so it runs alongside.
-    hashing = Lane.of(lambda: {kind: {role: each.record() for role, each in sources[kind].items()} for kind in kinds})
+    hashing = Prefetcher.of(
+        lambda: {kind: {role: each.record() for role, each in sources[kind].items()} for kind in kinds}
+    )
     stopwatch, deadline_seconds = Stopwatch(), job.compute.deadline_seconds
     with stopwatch.timing("indexing"):
         index = read_index(job.videos[video_id], apart=True, deadline_seconds=deadline_seconds)

@@ -1,4 +1,4 @@
-"""One pass over a video: choose a decoder, share the runs among threads, and hand the frames over in order."""
+"""One pass over a video: choose a decoder, share the segments among threads, and hand the frames over in order."""
 
 import contextlib
 import os
@@ -15,17 +15,17 @@ from torch import Tensor
 
 from naopipe.annotations.errors import InputError, VideoError
 from naopipe.pipeline.runtime.stopwatch import Stopwatch
-from naopipe.pipeline.video import decord_reader, nvdec_reader, pyav_reader, trust
+from naopipe.pipeline.video import decord_reader, nvdec_check, nvdec_reader, pyav_reader
 from naopipe.pipeline.video.frames import Frames, resize_frame
 from naopipe.pipeline.video.index import MAX_FRAME_PIXELS, VideoIndex, read_index
-from naopipe.pipeline.video.lanes import Lane
-from naopipe.pipeline.video.plan import Run, deal_runs, plan_runs
+from naopipe.pipeline.video.plan import Segment, assign_segments, plan_segments
+from naopipe.pipeline.video.prefetching import Prefetcher
 
 DECODERS = ("auto", "decord", "pyav", "nvdec")
 _CPU = torch.device("cpu")
-_LANE_BYTES = 100 * 2**20  # 16 frames of 1080p
-_MAX_CPU_LANES = 32
-_NVDEC_LANES = 7  # an H100's decoding engines
+_PREFETCH_BYTES = 100 * 2**20  # 16 frames of 1080p
+_MAX_CPU_THREADS = 32
+_NVDEC_THREADS = 7  # an H100's decoding engines
 _NVDEC_SPEED = 5  # of one engine, in cores
 _sharers = 1
 
@@ -53,18 +53,18 @@ class Decoding:
         if self.decoder == "decord":
             obstacle = decord_reader.obstacle(index)
         else:
-            obstacle = nvdec_reader.obstacle(index, self.device) or trust.distrust(index, self.device)
+            obstacle = nvdec_reader.obstacle(index, self.device) or nvdec_check.find_mismatch(index, self.device)
         if self.decoder == "auto":
             return "pyav" if obstacle else "nvdec"
         if obstacle:
             raise VideoError(f"{index.path}: {obstacle}. Use the decoder auto or pyav.")
         return self.decoder
 
-    def choose_lanes(self, index: VideoIndex) -> list[str]:
+    def choose_thread_decoders(self, index: VideoIndex) -> list[str]:
         """The decoder of each thread."""
         if (decoder := self.choose_decoder(index)) != "nvdec":
-            return [decoder] * (self.threads or min(cores(), _MAX_CPU_LANES))
-        return [decoder] * (self.threads or _NVDEC_LANES) + ["pyav"] * (self.spare_cores * (self.decoder == "auto"))
+            return [decoder] * (self.threads or min(cores(), _MAX_CPU_THREADS))
+        return [decoder] * (self.threads or _NVDEC_THREADS) + ["pyav"] * (self.spare_cores * (self.decoder == "auto"))
 
     def frames(
         self,
@@ -74,16 +74,20 @@ class Decoding:
         stopwatch: Stopwatch | None = None,
     ) -> Generator[Tensor]:
         """The frames at ascending, distinct indices: uint8, H x W x 3, decoded ahead of the caller."""
-        decoders, runs, clock = self.choose_lanes(index), plan_runs(index, frame_indices), stopwatch or Stopwatch()
-        owners = deal_runs(runs, [_NVDEC_SPEED if decoder == "nvdec" else 1 for decoder in decoders])
-        shares: dict[int, list[Run]] = defaultdict(list)
-        for owner, run in zip(owners, runs, strict=True):
-            shares[owner].append(run)
+        decoders, segments, clock = (
+            self.choose_thread_decoders(index),
+            plan_segments(index, frame_indices),
+            stopwatch or Stopwatch(),
+        )
+        owners = assign_segments(segments, [_NVDEC_SPEED if decoder == "nvdec" else 1 for decoder in decoders])
+        shares: dict[int, list[Segment]] = defaultdict(list)
+        for owner, segment in zip(owners, segments, strict=True):
+            shares[owner].append(segment)
         height, width = size or index.size
-        depth = max(2, _LANE_BYTES // (3 * height * width))
+        depth = max(2, _PREFETCH_BYTES // (3 * height * width))
         on_gpu = self.device.type == "cuda"
 
-        def read(decoder: str, share: Sequence[Run]) -> Generator[Tensor]:
+        def read(decoder: str, share: Sequence[Segment]) -> Generator[Tensor]:
             # A stream of its own, or each copy to the GPU would wait for the models.
             stream = torch.cuda.Stream(self.device) if on_gpu and decoder != "nvdec" else None
             threads = 1 if "nvdec" in decoders else len(decoders) // len(shares)
@@ -97,33 +101,33 @@ class Decoding:
                     yield pixels
                     start = time.perf_counter()
 
-        # A lane finishes its work on a frame before handing it over, and must not reuse the memory too soon.
+        # A prefetcher finishes its work on a frame before handing it over, and must not reuse the memory too soon.
         own_stream = torch.cuda.current_stream(self.device) if on_gpu else None
-        lanes = {owner: Lane(read(decoders[owner], share), depth) for owner, share in shares.items()}
+        prefetchers = {owner: Prefetcher(read(decoders[owner], share), depth) for owner, share in shares.items()}
         try:
-            for owner, run in zip(owners, runs, strict=True):
-                for _ in run.frame_indices:
-                    pixels = lanes[owner].take(self.deadline_seconds)
+            for owner, segment in zip(owners, segments, strict=True):
+                for _ in segment.frame_indices:
+                    pixels = prefetchers[owner].take(self.deadline_seconds)
                     if own_stream:
                         pixels.record_stream(own_stream)
                     yield pixels
-            for lane in lanes.values():
-                lane.finish(self.deadline_seconds)
+            for prefetcher in prefetchers.values():
+                prefetcher.finish(self.deadline_seconds)
         except TimeoutError:
             raise VideoError(
                 f"{index.path}: {decoders[0]} gave no frame for {self.deadline_seconds:g} s. "
                 "Check the file and its disk, or raise [compute] deadline_seconds."
             ) from None
         finally:
-            for lane in lanes.values():
-                lane.close()
+            for prefetcher in prefetchers.values():
+                prefetcher.close()
 
-    def _open(self, decoder: str, index: VideoIndex, runs: Sequence[Run], threads: int) -> Generator[Tensor]:
+    def _open(self, decoder: str, index: VideoIndex, segments: Sequence[Segment], threads: int) -> Generator[Tensor]:
         if decoder == "nvdec":
-            return nvdec_reader.read_runs(index, runs, self.device)
+            return nvdec_reader.read_segments(index, segments, self.device)
         if decoder == "decord":
-            return decord_reader.read_runs(index, runs, threads, self.deadline_seconds)
-        return pyav_reader.read_runs(index, runs, threads)
+            return decord_reader.read_segments(index, segments, threads, self.deadline_seconds)
+        return pyav_reader.read_segments(index, segments, threads)
 
 
 def read_frames(

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from naopipe.annotations.errors import VideoError
 from naopipe.pipeline.video.index import VideoIndex, damaged
-from naopipe.pipeline.video.plan import Run
+from naopipe.pipeline.video.plan import Segment
 
 _WORKER = Path(__file__).with_name("decord_worker.py")
 _BATCH_BYTES = 200 * 2**20
@@ -45,12 +45,16 @@ def obstacle(index: VideoIndex) -> str | None:
     return next((reason for reason, applies in obstacles.items() if applies), None)
 
 
-def read_runs(index: VideoIndex, runs: Sequence[Run], threads: int, deadline_seconds: float) -> Generator[Tensor]:
-    """The runs' frames in order: uint8, H x W x 3."""
+def read_segments(
+    index: VideoIndex, segments: Sequence[Segment], threads: int, deadline_seconds: float
+) -> Generator[Tensor]:
+    """The segments' frames in order: uint8, H x W x 3."""
     shape = (*index.size, 3)
     most = max(1, _BATCH_BYTES // math.prod(shape))
     batches = [
-        run.frame_indices[at : at + most].tolist() for run in runs for at in range(0, len(run.frame_indices), most)
+        segment.frame_indices[at : at + most].tolist()
+        for segment in segments
+        for at in range(0, len(segment.frame_indices), most)
     ]
     request = {
         "path": str(index.path),

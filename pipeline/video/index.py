@@ -25,7 +25,7 @@ from numpy.typing import ArrayLike, NDArray
 from naopipe.annotations.errors import VideoError
 from naopipe.annotations.samples import TIME_TOLERANCE_SECONDS
 from naopipe.pipeline.video import bitstream
-from naopipe.pipeline.video.lanes import Lane
+from naopipe.pipeline.video.prefetching import Prefetcher
 
 MAX_FRAME_PIXELS = 8192 * 8192
 MAX_FRAMES = 10_000_000  # 46 hours at 60 a second
@@ -154,7 +154,7 @@ def _index(path: Path, apart: bool, allowed_seconds: float, *_version: int) -> V
         if child.returncode == 0:  # otherwise the scan below meets the same error, and raises it
             index: VideoIndex = pickle.loads(child.stdout)
             return index
-    return Lane.of(lambda: scan(path)).take(allowed_seconds)
+    return Prefetcher.of(lambda: scan(path)).take(allowed_seconds)
 
 
 def scan(path: Path) -> VideoIndex:

@@ -17,12 +17,12 @@ from torch.utils.dlpack import from_dlpack
 from naopipe.pipeline.runtime.kernels import kernels_for
 from naopipe.pipeline.video.index import Picture, VideoIndex, open_video
 from naopipe.pipeline.video.packets import pick_frames, read_packets, turn_upright
-from naopipe.pipeline.video.plan import Run
+from naopipe.pipeline.video.plan import Segment
 
 # The red and blue shares of luma, by FFmpeg's number for the matrix. FFmpeg reads "unspecified" (2) as BT.601.
 _LUMA_SHARES = {1: (0.2126, 0.0722), 2: (0.299, 0.114), 5: (0.299, 0.114), 6: (0.299, 0.114)}
 _SIDES = range(144, 4097)
-# Making a decoder takes far longer than a run, so they are kept from video to video.
+# Making a decoder takes far longer than a segment, so they are kept from video to video.
 _idle_decoders: dict[object, list[tuple[Any, torch.cuda.Stream]]] = defaultdict(list)
 
 
@@ -47,17 +47,17 @@ def obstacle(index: VideoIndex, device: torch.device) -> str | None:
     return next((reason for reason, applies in obstacles.items() if applies), None)
 
 
-def read_runs(index: VideoIndex, runs: Sequence[Run], device: torch.device) -> Generator[Tensor]:
-    """The runs' frames in order, uint8, H x W x 3, on the device. Meanwhile the thread has its own CUDA stream."""
+def read_segments(index: VideoIndex, segments: Sequence[Segment], device: torch.device) -> Generator[Tensor]:
+    """The segments' frames in order, uint8, H x W x 3, on the device. Meanwhile the thread has its own CUDA stream."""
     idle = _idle_decoders[device, index.codec, index.picture]
     try:
         decoder, cuda_stream = idle.pop()
     except IndexError:
         decoder, cuda_stream = _make_decoder(index.codec, device)
     with open_video(index.path) as (container, stream), torch.cuda.stream(cuda_stream):
-        for run in runs:
-            decoded = _decode(decoder, stream, read_packets(container, stream, index, run))
-            for frame in pick_frames(decoded, index, run):
+        for segment in segments:
+            decoded = _decode(decoder, stream, read_packets(container, stream, index, segment))
+            for frame in pick_frames(decoded, index, segment):
                 pixels = turn_upright(nv12_to_rgb(from_dlpack(frame), index.picture), index.picture.orientation)
                 cuda_stream.synchronize()  # the next packet overwrites the frame
                 yield pixels

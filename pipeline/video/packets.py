@@ -1,4 +1,4 @@
-"""What the decoders that take packets share: fetching a run's packets and checking what comes back."""
+"""What the decoders that take packets share: fetching a segment's packets and checking what comes back."""
 
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
@@ -10,17 +10,17 @@ from av.video.stream import VideoStream
 from torch import Tensor
 
 from naopipe.pipeline.video.index import Orientation, VideoIndex, damaged
-from naopipe.pipeline.video.plan import Run
+from naopipe.pipeline.video.plan import Segment
 
 Frame = TypeVar("Frame")
 
 
 def read_packets(
-    container: InputContainer, stream: VideoStream, index: VideoIndex, run: Run
+    container: InputContainer, stream: VideoStream, index: VideoIndex, segment: Segment
 ) -> Iterator["av.Packet[VideoStream]"]:
-    """The run's packets, recognised by their timestamps, since a seek only lands near its target."""
-    wanted = index.packet_pts[run.positions].tolist()
-    gop = int(np.searchsorted(index.keyframes, run.positions[0], side="right")) - 1
+    """The segment's packets, recognised by their timestamps, since a seek only lands near its target."""
+    wanted = index.packet_pts[segment.positions].tolist()
+    gop = int(np.searchsorted(index.keyframes, segment.positions[0], side="right")) - 1
     earlier_keyframe = int(index.packet_pts[index.keyframes[max(gop - 1, 0)]])
     before_everything = int(index.packet_pts.min()) - 2**31
     for target in (wanted[0], earlier_keyframe, before_everything):
@@ -36,19 +36,21 @@ def read_packets(
                 break  # the seek overshot
         if found:
             break
-    raise damaged(index.path, f"the packets for {index.frame_seconds[run.frame_indices[0]]:.3f} s cannot be found")
+    raise damaged(index.path, f"the packets for {index.frame_seconds[segment.frame_indices[0]]:.3f} s cannot be found")
 
 
-def pick_frames(decoded: Iterable[tuple[int | None, Frame]], index: VideoIndex, run: Run) -> Iterator[Frame]:
-    """The run's wanted frames out of (timestamp, frame) pairs. One that fails to come is an error."""
-    wanted = index.packet_pts[index.frame_positions[run.frame_indices]].tolist()
+def pick_frames(decoded: Iterable[tuple[int | None, Frame]], index: VideoIndex, segment: Segment) -> Iterator[Frame]:
+    """The segment's wanted frames out of (timestamp, frame) pairs. One that fails to come is an error."""
+    wanted = index.packet_pts[index.frame_positions[segment.frame_indices]].tolist()
     found = 0
     for pts, frame in decoded:
         if found < len(wanted) and pts == wanted[found]:
             found += 1
             yield frame
     if found < len(wanted):
-        raise damaged(index.path, f"the frame at {index.frame_seconds[run.frame_indices[found]]:.3f} s does not decode")
+        raise damaged(
+            index.path, f"the frame at {index.frame_seconds[segment.frame_indices[found]]:.3f} s does not decode"
+        )
 
 
 def turn_upright(pixels: Tensor, orientation: Orientation) -> Tensor:

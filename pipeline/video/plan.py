@@ -10,7 +10,7 @@ from naopipe.pipeline.video.index import VideoIndex
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class Segment:
     """A stretch that decodes by itself: from a keyframe to the last packet that its frames need."""
 
     positions: NDArray[np.intp]
@@ -19,8 +19,8 @@ class Run:
     """The wanted frames, ascending."""
 
 
-def plan_runs(index: VideoIndex, frame_indices: NDArray[np.intp]) -> list[Run]:
-    """One run for each keyframe that is needed. `frame_indices` is ascending and has no repeats."""
+def plan_segments(index: VideoIndex, frame_indices: NDArray[np.intp]) -> list[Segment]:
+    """One segment for each keyframe that is needed. `frame_indices` is ascending and has no repeats."""
     if not len(frame_indices):
         return []
     positions = index.frame_positions[frame_indices]
@@ -30,21 +30,21 @@ def plan_runs(index: VideoIndex, frame_indices: NDArray[np.intp]) -> list[Run]:
     gops = gops.clip(min=0)
     firsts = np.flatnonzero(np.diff(gops, prepend=-1))
     return [
-        _plan_run(index, gop, wanted)
+        _plan_segment(index, gop, wanted)
         for gop, wanted in zip(gops[firsts], np.split(frame_indices, firsts[1:]), strict=True)
     ]
 
 
-def deal_runs(runs: Sequence[Run], speeds: Sequence[float]) -> list[int]:
-    """For each run, the decoder that would finish it first. The same plan is always dealt in the same way."""
+def assign_segments(segments: Sequence[Segment], speeds: Sequence[float]) -> list[int]:
+    """For each segment, the decoder that would finish it first. The same plan is always dealt in the same way."""
     loads, owners = np.zeros(len(speeds)), []
-    for run in runs:
-        owners.append(int(((loads + len(run.positions)) / speeds).argmin()))
-        loads[owners[-1]] += len(run.positions)
+    for segment in segments:
+        owners.append(int(((loads + len(segment.positions)) / speeds).argmin()))
+        loads[owners[-1]] += len(segment.positions)
     return owners
 
 
-def _plan_run(index: VideoIndex, gop: int, frame_indices: NDArray[np.intp]) -> Run:
+def _plan_segment(index: VideoIndex, gop: int, frame_indices: NDArray[np.intp]) -> Segment:
     wanted = index.frame_positions[frame_indices]
     start = min(index.keyframes[gop], wanted.min())
     span = np.arange(start, wanted.max() + 1)
@@ -52,4 +52,4 @@ def _plan_run(index: VideoIndex, gop: int, frame_indices: NDArray[np.intp]) -> R
     if gop > 0 and not index.closed_gops:
         needed &= index.packet_pts[span] >= index.packet_pts[start]
     needed[wanted - start] = True
-    return Run(span[needed], frame_indices)
+    return Segment(span[needed], frame_indices)

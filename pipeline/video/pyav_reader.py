@@ -12,20 +12,20 @@ from torch import Tensor
 
 from naopipe.pipeline.video.index import VideoIndex, damaged, open_video
 from naopipe.pipeline.video.packets import pick_frames, read_packets, turn_upright
-from naopipe.pipeline.video.plan import Run
+from naopipe.pipeline.video.plan import Segment
 
 
-def read_runs(index: VideoIndex, runs: Sequence[Run], threads: int) -> Generator[Tensor]:
-    """The runs' frames in order: uint8, H x W x 3."""
+def read_segments(index: VideoIndex, segments: Sequence[Segment], threads: int) -> Generator[Tensor]:
+    """The segments' frames in order: uint8, H x W x 3."""
     picture, reformatter = index.picture, VideoReformatter()
     with open_video(index.path) as (container, stream):
         context = stream.codec_context
         context.thread_type, context.thread_count = "AUTO", threads
         if index.codec == "hevc":  # unlike H.264's, this decoder marks no frame as corrupt
             context.options = {"err_detect": "explode"}
-        for run in runs:
-            decoded = _decode(context, read_packets(container, stream, index, run), index)
-            for frame in pick_frames(decoded, index, run):
+        for segment in segments:
+            decoded = _decode(context, read_packets(container, stream, index, segment), index)
+            for frame in pick_frames(decoded, index, segment):
                 rgb = reformatter.reformat(frame, picture.width, picture.height, "rgb24", threads=1)
                 yield turn_upright(torch.from_numpy(rgb.to_ndarray()), picture.orientation)
 

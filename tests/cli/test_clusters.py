@@ -156,12 +156,12 @@ def test_a_video_that_crashes_its_workers_fails_alone_in_one_command(server, clu
         name = "crashing"
 
         def setup(self, worker):
-            from naopipe.pipeline.video import index, trial
+            from naopipe.pipeline.video import crash_check, index
 
             def scan(path, sound=index.scan):
                 return os.kill(os.getpid(), signal.SIGKILL) if path == crashing else sound(path)
 
-            index.scan, trial._SCRIPT = scan, "import os; os.abort()"
+            index.scan, crash_check._SCRIPT = scan, "import os; os.abort()"
 
     cluster.register_plugin(CrashingDecoder())
     cluster.run_on_scheduler(lambda dask_scheduler: setattr(dask_scheduler, "allowed_failures", deaths))

@@ -14,7 +14,7 @@ import pytest
 from naopipe.pipeline.extraction.job import Extraction
 from naopipe.pipeline.jobs import arrivals
 from naopipe.pipeline.store.summary import read_status
-from naopipe.pipeline.video import decord_reader, index, pyav_reader, trial
+from naopipe.pipeline.video import crash_check, decord_reader, index, pyav_reader
 from tests.kitchen import snapshot
 from tests.numbered import Numbered
 from tests.setting import CURATE, EXTRACT, assert_same
@@ -74,7 +74,7 @@ def test_a_video_that_is_replaced_while_it_is_read_or_afterwards_is_done_again(n
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("module", "name", "message"), [(pyav_reader, "read_runs", "gave no frame"), (index, "scan", "was not indexed")]
+    ("module", "name", "message"), [(pyav_reader, "read_segments", "gave no frame"), (index, "scan", "was not indexed")]
 )
 def test_a_decoder_that_hangs_fails_its_video_at_the_deadline(naopipe, setting, monkeypatch, module, name, message):
     released = threading.Event()
@@ -100,7 +100,7 @@ def test_a_decoder_process_that_crashes_fails_its_video(naopipe, setting, monkey
 
 
 def test_a_sound_video_passes_its_trial(setting):
-    assert trial.try_decoding(setting.kitchen.video("P01_01"), 120) is None
+    assert crash_check.try_decoding(setting.kitchen.video("P01_01"), 120) is None
 
 
 def test_a_video_of_too_many_frames_is_refused(setting, monkeypatch):

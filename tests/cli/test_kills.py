@@ -12,7 +12,7 @@ from safetensors.numpy import load_file
 
 from naopipe.cli.main import main
 from naopipe.pipeline.store.summary import read_status
-from naopipe.pipeline.video import pyav_reader, trial
+from naopipe.pipeline.video import crash_check, pyav_reader
 from tests.setting import CURATE, EXTRACT, assert_same
 
 pytestmark = pytest.mark.slow
@@ -82,15 +82,15 @@ def test_training_killed_at_any_moment_ends_with_the_same_checkpoints(setting):
 
 
 def run_with_a_crashing_decoder(call):
-    read_runs = pyav_reader.read_runs
+    read_segments = pyav_reader.read_segments
 
     def crash(index, *arguments):
         if index.path.stem == "P01_01":
             os.kill(os.getpid(), signal.SIGSEGV)
-        return read_runs(index, *arguments)
+        return read_segments(index, *arguments)
 
-    pyav_reader.read_runs = crash
-    trial._SCRIPT = "import os, signal; os.kill(os.getpid(), signal.SIGSEGV)"
+    pyav_reader.read_segments = crash
+    crash_check._SCRIPT = "import os, signal; os.kill(os.getpid(), signal.SIGSEGV)"
     sys.argv = ["naopipe", *call, "--inline"]
     main()
 

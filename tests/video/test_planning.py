@@ -14,8 +14,8 @@ from naopipe.pipeline.extraction.sampling import plan_clips
 from naopipe.pipeline.video import pyav_reader
 from naopipe.pipeline.video.decoding import Decoding
 from naopipe.pipeline.video.index import VideoIndex, read_index
-from naopipe.pipeline.video.lanes import Lane
-from naopipe.pipeline.video.plan import plan_runs
+from naopipe.pipeline.video.plan import plan_segments
+from naopipe.pipeline.video.prefetching import Prefetcher
 from tests.numbered import Numbered
 
 
@@ -37,14 +37,14 @@ def streams(draw):
 
 
 @given(streams(), st.data())
-def test_each_run_holds_what_its_frames_depend_on_and_no_other_disposable_packet(stream, data):
+def test_each_segment_holds_what_its_frames_depend_on_and_no_other_disposable_packet(stream, data):
     index, refers_to = stream
     wanted = np.array(sorted(data.draw(st.sets(st.integers(0, len(refers_to) - 1), min_size=1))))
-    runs = plan_runs(index, wanted)
-    assert np.concatenate([run.frame_indices for run in runs]).tolist() == wanted.tolist()
-    for run in runs:
-        own, decoded = set(index.frame_positions[run.frame_indices]), set(run.positions)
-        assert run.positions[0] in index.keyframes and run.positions[-1] in own and own <= decoded
+    segments = plan_segments(index, wanted)
+    assert np.concatenate([segment.frame_indices for segment in segments]).tolist() == wanted.tolist()
+    for segment in segments:
+        own, decoded = set(index.frame_positions[segment.frame_indices]), set(segment.positions)
+        assert segment.positions[0] in index.keyframes and segment.positions[-1] in own and own <= decoded
         assert all(set(refers_to[position]) <= decoded for position in decoded)
         assert not index.disposable[list(decoded - own)].any()
 
@@ -60,18 +60,18 @@ def test_a_clip_shows_what_is_on_screen_and_nothing_past_its_cutoff(stream, shar
         assert padded == (time < 0)
 
 
-def test_a_lane_stops_at_its_depth_when_its_consumer_sleeps():
+def test_a_prefetcher_stops_at_its_depth_when_its_consumer_sleeps():
     made = []
-    lane = Lane((made.append(number) or number for number in itertools.count()), depth=3)
-    assert lane.take(5) == 0
+    prefetcher = Prefetcher((made.append(number) or number for number in itertools.count()), depth=3)
+    assert prefetcher.take(5) == 0
     time.sleep(0.2)
     assert len(made) <= 5  # the one taken, three ready and one in hand
-    lane.close()
+    prefetcher.close()
 
 
 def test_a_decoder_that_hangs_fails_by_name_within_the_deadline(tmp_path, monkeypatch):
     index, released = read_index(Numbered(count=10).write(tmp_path / "hangs.mp4")), threading.Event()
-    monkeypatch.setattr(pyav_reader, "read_runs", lambda *_: (released.wait() for _ in ([0])))
+    monkeypatch.setattr(pyav_reader, "read_segments", lambda *_: (released.wait() for _ in ([0])))
     with pytest.raises(VideoError, match=r"hangs\.mp4: pyav gave no frame for 0.1 s"):
         list(Decoding("pyav", deadline_seconds=0.1).frames(index, np.array([3])))
     released.set()

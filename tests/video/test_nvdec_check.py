@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from naopipe.annotations.errors import VideoError
-from naopipe.pipeline.video import nvdec_reader, pyav_reader, trust
+from naopipe.pipeline.video import nvdec_check, nvdec_reader, pyav_reader
 from naopipe.pipeline.video.decoding import Decoding
 from naopipe.pipeline.video.index import read_index
-from naopipe.pipeline.video.plan import Run, deal_runs, plan_runs
+from naopipe.pipeline.video.plan import Segment, assign_segments, plan_segments
 from tests.numbered import Numbered, shown_numbers
 
 FAULTS = {
@@ -24,7 +24,7 @@ FAULTS = {
 
 
 def decode(index, wanted):
-    return list(pyav_reader.read_runs(index, plan_runs(index, wanted), 1))
+    return list(pyav_reader.read_segments(index, plan_segments(index, wanted), 1))
 
 
 @pytest.fixture
@@ -34,14 +34,14 @@ def card(monkeypatch):
     def install(decoder):
         asked = []
 
-        def read_runs(index, runs, _device):
-            wanted = np.concatenate([run.frame_indices for run in runs])
+        def read_segments(index, segments, _device):
+            wanted = np.concatenate([segment.frame_indices for segment in segments])
             asked.extend(wanted.tolist())
             yield from decoder(index, wanted)
 
-        monkeypatch.setattr(trust, "_findings", {})
+        monkeypatch.setattr(nvdec_check, "_findings", {})
         monkeypatch.setattr(nvdec_reader, "obstacle", lambda *_: None)
-        monkeypatch.setattr(nvdec_reader, "read_runs", read_runs)
+        monkeypatch.setattr(nvdec_reader, "read_segments", read_segments)
         return asked
 
     return install
@@ -58,9 +58,11 @@ def numbers(decoding, index):
 
 def test_a_card_is_checked_once_and_then_shares_the_work_with_spare_cores(card, index):
     asked, decoding = card(decode), Decoding(threads=1, spare_cores=2)
-    assert [decoding.choose_lanes(index) for _ in range(2)] == [["nvdec", "pyav", "pyav"]] * 2 and len(asked) == 5
+    assert [decoding.choose_thread_decoders(index) for _ in range(2)] == [["nvdec", "pyav", "pyav"]] * 2 and len(
+        asked
+    ) == 5
     assert numbers(decoding, index) == list(range(200)) and 100 < len(asked) < 200
-    assert Decoding("nvdec", threads=1, spare_cores=2).choose_lanes(index) == ["nvdec"]
+    assert Decoding("nvdec", threads=1, spare_cores=2).choose_thread_decoders(index) == ["nvdec"]
 
 
 @pytest.mark.parametrize("fault", FAULTS)
@@ -72,8 +74,10 @@ def test_a_card_that_differs_from_pyav_is_not_used(card, index, fault):
 
 
 @given(st.lists(st.integers(1, 30), max_size=200), st.lists(st.sampled_from([1, 5]), min_size=1, max_size=8))
-def test_decoders_finish_within_one_run_of_each_other(lengths, speeds):
+def test_decoders_finish_within_one_segment_of_each_other(lengths, speeds):
     loads = Counter()
-    for owner, length in zip(deal_runs([Run(np.arange(n), None) for n in lengths], speeds), lengths, strict=True):
+    for owner, length in zip(
+        assign_segments([Segment(np.arange(n), None) for n in lengths], speeds), lengths, strict=True
+    ):
         loads[owner] += length
     assert np.ptp([loads[owner] / speed for owner, speed in enumerate(speeds)]) <= 30

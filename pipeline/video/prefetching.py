@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 Item = TypeVar("Item")
 
 
-class Lane(Generic[Item]):
+class Prefetcher(Generic[Item]):
     """Keeps up to `depth` items of a generator ready."""
 
     def __init__(self, items: Generator[Item], depth: int) -> None:
@@ -20,7 +20,7 @@ class Lane(Generic[Item]):
         self._thread.start()
 
     @classmethod
-    def of(cls, work: Callable[[], Item]) -> "Lane[Item]":
+    def of(cls, work: Callable[[], Item]) -> "Prefetcher[Item]":
         """Has one item, and needs no closing."""
         return cls((work() for _ in range(1)), depth=2)
 

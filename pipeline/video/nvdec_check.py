@@ -14,7 +14,7 @@ from naopipe.annotations.errors import VideoError
 from naopipe.pipeline.runtime.progress import console
 from naopipe.pipeline.video import nvdec_reader, pyav_reader
 from naopipe.pipeline.video.index import VideoIndex
-from naopipe.pipeline.video.plan import plan_runs
+from naopipe.pipeline.video.plan import plan_segments
 
 _BLOCK_SIDE = 16
 _MAX_LEVELS = 4  # in a block's mean colour; the two converters round differently
@@ -22,7 +22,7 @@ _lock = threading.Lock()
 _findings: dict[object, str | None] = {}
 
 
-def distrust(index: VideoIndex, device: torch.device) -> str | None:
+def find_mismatch(index: VideoIndex, device: torch.device) -> str | None:
     """What NVDEC gets wrong on streams like this one, if anything."""
     kind = (device, index.codec, index.picture, index.closed_gops, bool(index.disposable.any()))
     with _lock:
@@ -37,10 +37,10 @@ def _compare(index: VideoIndex, device: torch.device) -> str | None:
     # Both ends, and neighbours in the middle, which show a slip by one frame.
     last = len(index.frame_seconds) - 1
     frame_indices = np.unique(np.clip([0, last // 2, last // 2 + 1, last // 2 + 3, last], 0, last))
-    runs = plan_runs(index, frame_indices)
-    truth = list(pyav_reader.read_runs(index, runs, 1))  # a damaged file fails here, and is no evidence
+    segments = plan_segments(index, frame_indices)
+    truth = list(pyav_reader.read_segments(index, segments, 1))  # a damaged file fails here, and is no evidence
     try:
-        frames = [pixels.cpu() for pixels in nvdec_reader.read_runs(index, runs, device)]
+        frames = [pixels.cpu() for pixels in nvdec_reader.read_segments(index, segments, device)]
     except (VideoError, RuntimeError) as error:
         return f"NVDEC fails where PyAV does not ({error})"
     for frame_index, pixels, right in zip(frame_indices, frames, truth, strict=True):
