@@ -1,5 +1,6 @@
 """Ego4D's short-term anticipation files, v1 and v2."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Annotated
@@ -17,6 +18,7 @@ _SPLIT_FILES = {TRAIN: "fho_sta_train.json", VALIDATION: "fho_sta_val.json", TES
 _RATE = 30.0
 # A cut-off lies a little into its frame, so that timestamps rounded to milliseconds cannot select the one before.
 _INTO_FRAME = 0.25
+_MAX_SLIPS, _MAX_INVERTED_SHARE = 10, 0.1  # more are not slips, but boxes written as x, y, width, height
 
 Count = Annotated[int, Meta(ge=0, lt=2**31)]
 Id = Annotated[str, Meta(pattern=rf"(?a)^{IDENTIFIER.pattern}\Z")]
@@ -79,9 +81,13 @@ def read_sta_file(path: Path) -> StaFile:
         if record.uid in seen:
             raise InputError(f"{path}: two records have the uid {record.uid}. Keep one.")
         seen.add(record.uid)
-        for x1, y1, x2, y2 in (each.box for each in record.objects):
-            if x2 < x1 or y2 < y1:
-                raise InputError(f"{path}: {record.uid} has the box {[x1, y1, x2, y2]}. Write x1, y1, x2, y2.")
+    boxes = [(record.uid, each.box) for record in document.annotations for each in record.objects]
+    inverted = [(uid, box) for uid, box in boxes if box[2] < box[0] or box[3] < box[1]]
+    if len(inverted) > max(_MAX_SLIPS, _MAX_INVERTED_SHARE * len(boxes)):
+        raise InputError(
+            f"{path}: {inverted[0][0]} has the box {list(inverted[0][1])}, and {len(inverted)} of the {len(boxes)} "
+            "boxes end before they start. Write x1, y1, x2, y2."
+        )
     return document
 
 
@@ -113,7 +119,41 @@ def read_ego4d(path: Path, splits: Sequence[str] = (), at_hand: Collection[str] 
             table.samples.append(_read_sample(files[split], split, record, document.info, table, at_hand))
     if len({sample.id for sample in table.samples}) < len(table.samples):
         raise InputError(f"{folder.path}: two splits share a uid. Use the files of one version.")
+    drop_empty_boxes(table)
     return table, chosen
+
+
+def drop_empty_boxes(table: SampleTable) -> list[str]:
+    """Removes from `table` the objects whose box covers none of the frame, and returns sentences that count them.
+
+    A training sample that loses all its objects goes too. Any other stays, since a submission must answer every uid.
+    """
+    boxes, emptied, samples = Counter[str](), Counter[str](), []
+    for sample in table.samples:
+        kept = tuple(
+            each for each in sample.objects if covers_pixels(each.box_xyxy, table.video_sizes[sample.video_id])
+        )
+        boxes[sample.split] += len(sample.objects) - len(kept)
+        emptied[sample.split] += bool(sample.objects) and not kept
+        if kept:
+            samples.append(sample._replace(objects=kept, verb=kept[0].verb, noun=kept[0].noun))
+        elif sample.split != TRAIN:
+            samples.append(sample._replace(objects=()))
+    table.samples[:] = samples
+    notes = []
+    for split, count in (+boxes).items():
+        subject = "1 box has no area or lies" if count == 1 else f"{count:,} boxes have no area or lie"
+        notes.append(f"In the {split} split, {subject} outside the frame, and {'is' if count == 1 else 'are'} dropped.")
+        if left := emptied[split]:
+            subject = "1 sample has no box left and is" if left == 1 else f"{left:,} samples have no box left and are"
+            notes.append(f"In the {split} split, {subject} {'dropped' if split == TRAIN else 'kept without objects'}.")
+    return notes
+
+
+def covers_pixels(box_xyxy: Sequence[float], frame_size: tuple[int, int]) -> bool:
+    """Tells whether some area of a box lies inside a frame of this height and width."""
+    (x1, y1, x2, y2), (height, width) = box_xyxy, frame_size
+    return max(x1, 0) < min(x2, width) and max(y1, 0) < min(y2, height)
 
 
 def _read_sample(

@@ -8,6 +8,7 @@ from naopipe.annotations.layout import Folder, choose_splits
 from naopipe.annotations.lists import read_list
 from naopipe.annotations.samples import TRAIN, VALIDATION, Sample, SampleTable, Subsets, Vocabulary, unique_samples
 from naopipe.annotations.tables import Row
+from naopipe.annotations.texts import read_text
 
 _CLIP = re.compile(r"(.+)-(\d+)-(\d+)-F\d+-F\d+")
 _SPACES = r"[\s,;]+"
@@ -45,6 +46,6 @@ def _read_sample(row: Row, split: str) -> Sample:
 
 def _read_names(path: Path, kind: str) -> list[str]:
     """From lines of a name and an id, if the file is there."""
-    lines = path.read_text("utf-8-sig", "replace").splitlines() if path.is_file() else []
+    lines = read_text(path).splitlines() if path.is_file() else []
     names = {number: name for name, _, number in (line.strip().rpartition(" ") for line in lines)}
     return [names.get(str(number + 1), f"{kind} {number}").lower() for number in range(_CLASSES[kind])]

@@ -7,6 +7,7 @@ from naopipe.annotations.ek100 import read_classes
 from naopipe.annotations.layout import Folder, choose_splits
 from naopipe.annotations.samples import TRAIN, VALIDATION, Sample, SampleTable, Subsets, Vocabulary, unique_samples
 from naopipe.annotations.tables import Row, read_rows
+from naopipe.annotations.texts import read_text
 
 _SPLIT_FILES = {
     TRAIN: "EPIC_train_action_labels.csv",
@@ -22,7 +23,7 @@ def read_ek55(path: Path, splits: Sequence[str] = ()) -> tuple[SampleTable, list
         VALIDATION: folder["validation_videos.csv"]
     }
     present, chosen = choose_splits(folder, files, splits)
-    held_out = set(files[VALIDATION].read_text("utf-8-sig").upper().split()) if VALIDATION in present else set()
+    held_out = set(read_text(files[VALIDATION]).upper().split()) if VALIDATION in present else set()
     vocabulary = read_vocabulary(folder)
 
     def read(row: Row, split: str) -> Sample:

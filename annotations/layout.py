@@ -1,14 +1,31 @@
 """Finding videos and annotation files in a download, whichever official tree it follows."""
 
-from collections import Counter, defaultdict
+import os
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from naopipe.annotations.errors import InputError
+from naopipe.annotations.file_kinds import VIDEO_SUFFIXES
+from naopipe.annotations.numbered_images import find_sequence, holds_images
 from naopipe.annotations.samples import TEST
 from naopipe.annotations.tables import Row, read_rows
+from naopipe.annotations.video_search import is_epic_id, search, video_name
 
-VIDEO_SUFFIXES = (".mp4", ".mov", ".mkv", ".webm", ".m4v")
+__all__ = [
+    "VIDEO_SUFFIXES",
+    "Folder",
+    "FoundVideos",
+    "choose_splits",
+    "files_below",
+    "find_files",
+    "find_videos",
+    "find_videos_by_id",
+    "list_images",
+    "video_name",
+]
+
 _MAX_DEPTH = 5  # <root>/EPIC-KITCHENS/videos/train/P01/P01_01.MP4 is the deepest official place
 # These hold millions of JPEGs, or (masks) pickles that are named like the hand-object ones.
 _SKIPPED_FOLDERS = {"rgb_frames", "flow_frames", "frames_rgb_flow", "object_detection_images", "masks"}
@@ -42,13 +59,71 @@ def choose_splits(folder: Folder, files: Mapping[str, Path], asked: Sequence[str
     return present, chosen
 
 
-def find_videos(root: Path) -> dict[str, Path]:
-    """Every video at or below `root`, by its name without the suffix. Namesakes are told apart by their paths."""
-    paths = [path for path in files_below(root) if path.suffix.lower() in VIDEO_SUFFIXES and path.name[0] != "."]
-    counts = Counter(path.stem.lower() for path in paths)
+@dataclass(frozen=True)
+class FoundVideos:
+    """What a search for videos has found."""
+
+    paths: list[Path]
+    """The video files, and the folders and tars of numbered images, sorted."""
+    passed_over: dict[Path, str]
+    """A short reason for each other file that is not hidden, and for each folder that was not searched."""
+
+
+def find_videos(root: Path) -> FoundVideos:
+    """Finds every video at or below `root`. Of an EPIC-KITCHENS video's file, tar and folder, only the first counts."""
+    verdicts = dict(search(root))
+    paths = sorted(path for path, reason in verdicts.items() if reason is None)
+    copies: dict[str, list[Path]] = defaultdict(list)
+    for path in paths:
+        if is_epic_id(name := video_name(path)):
+            copies[name.upper()].append(path)
+    for namesakes in copies.values():
+        best = min(map(_preference, namesakes))
+        for path in namesakes:
+            if holds_images(path) and _preference(path) > best:
+                verdicts[path] = "a copy of a video that was also found in a better form"
+    return FoundVideos(
+        [path for path in paths if verdicts[path] is None], {path: why for path, why in verdicts.items() if why}
+    )
+
+
+def find_videos_by_id(root: Path, video_ids: Collection[str]) -> dict[str, Path]:
+    """Finds the video of each id that has one: its file, or else the tar or else the folder of its frames.
+
+    Args:
+        root: The folder to search, or one video.
+        video_ids: The names of the videos, which match in any letter case.
+    """
+    ids = {video_id.lower(): video_id for video_id in video_ids}
+    found: dict[str, list[Path]] = defaultdict(list)
+    for path, reason in search(root, lambda name: name.lower() in ids):
+        if reason is None and (name := video_name(path).lower()) in ids:
+            found[ids[name]].append(path)
+    best = {video_id: min(map(_preference, paths)) for video_id, paths in found.items()}
     return {
-        path.stem if counts[path.stem.lower()] == 1 else "-".join(path.relative_to(root).parts): path for path in paths
+        video_id: _only_one(video_id, [path for path in paths if _preference(path) == best[video_id]])
+        for video_id, paths in found.items()
     }
+
+
+def list_images(folder: Path) -> list[Path]:
+    """Lists the images that are the frames of the video in `folder`, in order."""
+    return [folder / name for name in find_sequence(os.listdir(folder), folder).values()]  # noqa: PTH208
+
+
+def _preference(video: Path) -> int:
+    """Ranks the forms of one video, best first. A tar comes before a folder, which may be unpacked only in part."""
+    if holds_images(video):
+        return 2 + video.is_dir()
+    suffix = video.suffix.lower()
+    return 4 if suffix == ".gif" else int(suffix not in VIDEO_SUFFIXES)
+
+
+def _only_one(video_id: str, paths: list[Path]) -> Path:
+    first, *others = paths
+    if rivals := [path for path in others if not path.samefile(first)]:
+        raise InputError(f"{video_id} has two files, {first} and {rivals[0]}. Remove one, or name a subfolder.")
+    return first
 
 
 def find_files(root: Path, video_ids: Collection[str], suffixes: tuple[str, ...]) -> dict[str, Path]:
@@ -58,10 +133,7 @@ def find_files(root: Path, video_ids: Collection[str], suffixes: tuple[str, ...]
     for path in files_below(root):
         if path.name.lower() in ids and path.is_file():
             found[ids[path.name.lower()]].append(path)
-    for video_id, (first, *others) in found.items():
-        if rivals := [path for path in others if not path.samefile(first)]:
-            raise InputError(f"{video_id} has two files, {first} and {rivals[0]}. Remove one, or name a subfolder.")
-    return {video_id: paths[0] for video_id, paths in found.items()}
+    return {video_id: _only_one(video_id, paths) for video_id, paths in found.items()}
 
 
 def files_below(root: Path) -> Iterator[Path]:

@@ -20,6 +20,7 @@ from naopipe.annotations.samples import (
     unique_samples,
 )
 from naopipe.annotations.tables import Row, read_rows
+from naopipe.annotations.texts import read_text
 
 RATE = 30
 _CLASSES = {"ek100": (97, 300), "ek55": (125, 352), "egtea": (19, 51)}
@@ -91,7 +92,7 @@ def _read_subsets(folder: Folder, samples: Sequence[Sample]) -> Subsets:
 
     def members(name: str) -> list[Sample]:
         path = folder[f"validation_{name}_ids.csv"]
-        ids = set(path.read_text("utf-8-sig").split()) if path.is_file() else set()
+        ids = set(read_text(path).split()) if path.is_file() else set()
         return [sample for sample in samples if sample.id in ids]
 
     return Subsets(

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from naopipe.annotations.errors import InputError
+from naopipe.annotations.texts import read_text
 
 MAX_TABLE_BYTES = 256 * 2**20  # EK-100's largest table has 9 MB
 _SEPARATORS = ",;\t|"
@@ -76,7 +77,7 @@ def read_rows(path: Path, required: Sequence[str], aliases: Mapping[str, str] | 
         raise InputError(f"{path} does not exist. Check the path, or download the file.")
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise InputError(f"{path} is larger than {MAX_TABLE_BYTES >> 20} MiB, the limit for a table. Split it.")
-    lines = io.StringIO(path.read_text(encoding="utf-8-sig", errors="replace")).readlines()
+    lines = io.StringIO(read_text(path)).readlines()
     header_line, separator, names = _find_header(path, lines, required, aliases or {})
     columns = {name: position for position, name in enumerate(names) if name}
     width = max(columns.values()) + 1

@@ -1,11 +1,14 @@
 """Generated videos whose frames show their own number: the truth that decoders are tested against."""
 
+import shutil
+import subprocess
 from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import accumulate
 
 import av
 import numpy as np
+import pytest
 import torch
 
 from naopipe.pipeline.video.writing import write_video
@@ -109,3 +112,68 @@ KINDS = {
     "rotated_270": Numbered(rotation=270),
     "mirrored": Numbered(options=_NO_B_FRAMES, mirrored=True),
 }
+
+
+def encode(path, codec="libx264", options=None, count=50, rate=25, ticks=None, size=(96, 128), first=0, **settings):
+    """Numbered frames in any container and codec. `settings` are attributes of the encoder, or the `format`."""
+    with av.open(path, "w", settings.pop("format", None)) as container:
+        stream = container.add_stream(codec, rate, dict(options or {}))
+        stream.height, stream.width = size
+        for name, value in {"thread_count": 1, "bit_rate": 2_000_000, **settings}.items():
+            setattr(stream.codec_context, name, value)
+        for number in range(count):
+            frame = av.VideoFrame.from_ndarray(numbered_frame(first + number, size), "rgb24")
+            frame.pts, frame.time_base = ticks[number] if ticks else number, 1 / Fraction(rate)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
+
+
+def remux(source, target, edit=lambda packets: packets, **options):
+    """A copy of a video's stream. `edit` gets the list of its packets, and returns those to write."""
+    with av.open(source) as reader, av.open(target, "w", options=options) as writer:
+        stream = writer.add_stream_from_template(reader.streams.video[0])
+        for packet in edit([packet for packet in reader.demux(video=0) if packet.size]):
+            packet.stream = stream
+            writer.mux(packet)
+    return target
+
+
+def in_decoding_order(packets):
+    """Gives packets the times that they have in an AVI, which knows of no reordering."""
+    for packet in packets:
+        packet.pts = packet.dts
+    return packets
+
+
+def plain_decode(path):
+    """Every frame from start to end, in the decoder's order: uint8, N x 3 x H x W."""
+    with av.open(path) as container:
+        frames = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+    return torch.from_numpy(np.stack(frames)).permute(0, 3, 1, 2)
+
+
+def packet_extents(path):
+    """The offset and size in bytes of each packet, in decoding order."""
+    with av.open(path) as container:
+        return [(packet.pos, packet.size) for packet in container.demux(video=0) if packet.size]
+
+
+def overwrite(path, offset, data):
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(data)
+
+
+def ffmpeg(*arguments):
+    """Runs the ffmpeg program, for the encoders and filters that PyAV's wheels lack."""
+    if not shutil.which("ffmpeg"):
+        pytest.skip("the ffmpeg program is not installed")
+    subprocess.run(["ffmpeg", "-nostdin", "-v", "error", "-y", *map(str, arguments)], check=True)
+    return arguments[-1]
+
+
+def x264(gop=12, b_frames=2, extra=""):
+    """Options for a fixed pattern of pictures."""
+    parameters = f"keyint={gop}:min-keyint={gop}:bframes={b_frames}:b-adapt=0:scenecut=0:{extra}"
+    return {"preset": "veryfast", "x264-params": parameters.rstrip(":")}

@@ -1,1 +1,1 @@
-"""Exact frames from video files."""
+"""Reads exact frames from video files, and from folders and tars of images."""

@@ -1,4 +1,4 @@
-"""One pass over a video: choose a decoder, share the segments among threads, and hand the frames over in order."""
+"""Decodes a video in one pass: chooses a decoder, shares the work among threads, and gives the frames in order."""
 
 import contextlib
 import os
@@ -15,9 +15,12 @@ from torch import Tensor
 
 from naopipe.annotations.errors import InputError, VideoError
 from naopipe.pipeline.runtime.stopwatch import Stopwatch
-from naopipe.pipeline.video import decord_reader, nvdec_check, nvdec_reader, pyav_reader
+from naopipe.pipeline.video import decord_reader, image_reader, nvdec_check, nvdec_reader, pyav_reader
+from naopipe.pipeline.video.errors import damaged_picture
 from naopipe.pipeline.video.frames import Frames, resize_frame
-from naopipe.pipeline.video.index import MAX_FRAME_PIXELS, VideoIndex, read_index
+from naopipe.pipeline.video.image_sequences import ImageSequence
+from naopipe.pipeline.video.index import VideoIndex, read_index
+from naopipe.pipeline.video.picture import MAX_FRAME_PIXELS
 from naopipe.pipeline.video.plan import Segment, assign_segments, plan_segments
 from naopipe.pipeline.video.prefetching import Prefetcher
 
@@ -32,7 +35,7 @@ _sharers = 1
 
 @dataclass(frozen=True)
 class Decoding:
-    """How to decode. None of it changes which frames come back."""
+    """The settings of a pass over a video. None of them changes which frames come back."""
 
     decoder: str = "auto"
     device: torch.device = _CPU
@@ -45,9 +48,11 @@ class Decoding:
     """How many decode beside NVDEC, when that is `auto`'s choice."""
 
     def choose_decoder(self, index: VideoIndex) -> str:
-        """The decoder's name. One that is forced but would be wrong is refused."""
+        """Names the decoder for the video of `index`. One that is forced but would be wrong is refused."""
         if self.decoder not in DECODERS:
             raise InputError(f"There is no decoder {self.decoder!r}. Choose from: {', '.join(DECODERS)}.")
+        if isinstance(index.source, ImageSequence) and self.decoder in ("auto", "pyav"):
+            return "images"
         if self.decoder == "pyav":
             return self.decoder
         if self.decoder == "decord":
@@ -61,7 +66,7 @@ class Decoding:
         return self.decoder
 
     def choose_thread_decoders(self, index: VideoIndex) -> list[str]:
-        """The decoder of each thread."""
+        """Returns the name of the decoder that each thread uses for the video of `index`."""
         if (decoder := self.choose_decoder(index)) != "nvdec":
             return [decoder] * (self.threads or min(cores(), _MAX_CPU_THREADS))
         return [decoder] * (self.threads or _NVDEC_THREADS) + ["pyav"] * (self.spare_cores * (self.decoder == "auto"))
@@ -73,12 +78,21 @@ class Decoding:
         size: tuple[int, int] | None = None,
         stopwatch: Stopwatch | None = None,
     ) -> Generator[Tensor]:
-        """The frames at ascending, distinct indices: uint8, H x W x 3, decoded ahead of the caller."""
-        decoders, segments, clock = (
-            self.choose_thread_decoders(index),
-            plan_segments(index, frame_indices),
-            stopwatch or Stopwatch(),
-        )
+        """Yields frames, decoded ahead of the caller: uint8, H x W x 3, upright, on `device`.
+
+        Args:
+            index: The video.
+            frame_indices: The wanted frames, ascending and without repeats.
+            size: The height and width to resize them to; by default `index.size`.
+            stopwatch: Is told the time that the threads spend decoding.
+
+        Raises:
+            DamagedPictureError: A wanted frame is a bad picture or depends on one. `find_damaged_frames` lists them.
+            VideoError: The file cannot be read, or the decoder has stalled.
+        """
+        _refuse_known_damage(index, frame_indices)
+        decoders, segments = self.choose_thread_decoders(index), plan_segments(index, frame_indices)
+        clock = stopwatch or Stopwatch()
         owners = assign_segments(segments, [_NVDEC_SPEED if decoder == "nvdec" else 1 for decoder in decoders])
         shares: dict[int, list[Segment]] = defaultdict(list)
         for owner, segment in zip(owners, segments, strict=True):
@@ -114,15 +128,14 @@ class Decoding:
             for prefetcher in prefetchers.values():
                 prefetcher.finish(self.deadline_seconds)
         except TimeoutError:
-            raise VideoError(
-                f"{index.path}: {decoders[0]} gave no frame for {self.deadline_seconds:g} s. "
-                "Check the file and its disk, or raise [compute] deadline_seconds."
-            ) from None
+            raise _stalled(index, decoders[0], self.deadline_seconds) from None
         finally:
             for prefetcher in prefetchers.values():
                 prefetcher.close()
 
     def _open(self, decoder: str, index: VideoIndex, segments: Sequence[Segment], threads: int) -> Generator[Tensor]:
+        if decoder == "images":
+            return image_reader.read_segments(index, segments)
         if decoder == "nvdec":
             return nvdec_reader.read_segments(index, segments, self.device)
         if decoder == "decord":
@@ -130,20 +143,60 @@ class Decoding:
         return pyav_reader.read_segments(index, segments, threads)
 
 
-def read_frames(
-    path: str | Path, seconds: ArrayLike, *, size: tuple[int, int] | None = None, decoder: str = "auto"
-) -> Frames:
-    """The frames on screen at the given times, in the order asked.
+def find_damaged_frames(
+    index: VideoIndex, frame_indices: ArrayLike, *, threads: int | None = None, deadline_seconds: float = 120.0
+) -> NDArray[np.intp]:
+    """Returns, ascending, those of the frames that cannot be decoded exactly. The others can be read together.
 
-    Time counts from the first displayed frame. `size` is (height, width); the whole frame is resized to it.
-    The pixels are on the CPU, except with `decoder="nvdec"`. Raises `ValueError` for a time outside the
-    video, a damaged file, or a decoder that would return wrong frames.
+    Args:
+        index: The video.
+        frame_indices: The frames to check, in any order and shape. They are decoded on the CPU, in one pass.
+        threads: By default one for each core that the process may use.
+        deadline_seconds: The longest wait for one frame.
+    """
+    asked = np.unique(np.asarray(frame_indices, np.intp))
+    is_known = np.isin(asked, index.known_damaged)
+    segments, found = plan_segments(index, asked[~is_known]), asked[is_known].tolist()
+    count = min(len(segments), threads or min(cores(), _MAX_CPU_THREADS))
+    check = image_reader.find_damaged if isinstance(index.source, ImageSequence) else pyav_reader.find_damaged
+    with contextlib.ExitStack() as stack:
+        prefetchers = [Prefetcher(check(index, segments[first::count]), len(asked) + 1) for first in range(count)]
+        for prefetcher in prefetchers:
+            stack.callback(prefetcher.close)
+        try:
+            for number, segment in enumerate(segments):
+                verdicts = [prefetchers[number % count].take(deadline_seconds) for _ in segment.frame_indices]
+                found += [frame_index for frame_index, is_damaged in verdicts if is_damaged]
+        except TimeoutError:
+            raise _stalled(index, "the decoder", deadline_seconds) from None
+    return np.array(sorted(found), np.intp)
+
+
+def read_frames(
+    path: str | Path,
+    seconds: ArrayLike,
+    *,
+    size: tuple[int, int] | None = None,
+    decoder: str = "auto",
+    frame_rate: float | None = None,
+) -> Frames:
+    """Returns the frames on screen at the given times, in the order asked.
+
+    Args:
+        path: A video file, or a folder or uncompressed tar of numbered images.
+        seconds: The times, counted from the first displayed frame.
+        size: The height and width to resize the whole frame to; by default those at which it is stored.
+        decoder: `auto`, `pyav`, `decord` or `nvdec`. The pixels are on the CPU, except with `nvdec`.
+        frame_rate: The images per second of a folder or tar. Those of EPIC-KITCHENS need none.
+
+    Raises:
+        ValueError: A time is outside the video, a wanted frame or the file is damaged, or the decoder would be wrong.
     """
     if size is not None:
         if np.shape(size) != (2,) or min(size) < 1 or size[0] * size[1] > MAX_FRAME_PIXELS:
             raise InputError(f"size is {size!r}. Give (height, width), from (1, 1) to (8192, 8192).")
         size = (int(size[0]), int(size[1]))
-    index = read_index(Path(path))
+    index = read_index(Path(path), frame_rate=frame_rate)
     asked = index.frames_at(np.ravel(seconds))
     distinct, first_slots, sources = np.unique(asked, return_index=True, return_inverse=True)
     on_gpu = decoder == "nvdec" and torch.cuda.is_available()
@@ -159,13 +212,28 @@ def read_frames(
 
 
 def cores() -> int:
-    """That this process may keep busy."""
+    """Returns the number of cores that this process may keep busy."""
     visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(1, visible // _sharers)
 
 
 def share_cores(processes: int) -> None:
-    """Leave the other workers on this machine their part, in the models and in the decoders."""
+    """Limits this process's models and decoders to its share of a machine that runs `processes` workers."""
     global _sharers
     _sharers = processes
     torch.set_num_threads(cores())
+
+
+def _refuse_known_damage(index: VideoIndex, frame_indices: NDArray[np.intp]) -> None:
+    if len(lost := np.intersect1d(frame_indices, index.known_damaged)):
+        if isinstance(index.source, ImageSequence):
+            finding = f"is image number {index.source.first_number + lost[0]}, which is missing"
+            raise damaged_picture(index.path, index.frame_seconds[lost[0]], finding)
+        raise damaged_picture(index.path, index.frame_seconds[lost[0]])
+
+
+def _stalled(index: VideoIndex, decoder: str, deadline_seconds: float) -> VideoError:
+    return VideoError(
+        f"{index.path}: {decoder} gave no frame for {deadline_seconds:g} s. "
+        "Check the file and its disk, or raise [compute] deadline_seconds."
+    )

@@ -1,9 +1,10 @@
-"""Decoding with decord, where the packet index shows that it is exact."""
+"""Decodes with decord, where the packet index shows that it is exact."""
 
 import atexit
 import contextlib
 import importlib.util
 import io
+import itertools
 import json
 import math
 import os
@@ -17,8 +18,10 @@ import torch
 from torch import Tensor
 
 from naopipe.annotations.errors import VideoError
-from naopipe.pipeline.video.index import VideoIndex, damaged
+from naopipe.pipeline.video import pyav_reader
+from naopipe.pipeline.video.packet_table import PacketTable
 from naopipe.pipeline.video.plan import Segment
+from naopipe.pipeline.video.video_index import VideoIndex
 
 _WORKER = Path(__file__).with_name("decord_worker.py")
 _BATCH_BYTES = 200 * 2**20
@@ -27,11 +30,14 @@ os.register_at_fork(after_in_child=_idle_workers.clear)
 
 
 def obstacle(index: VideoIndex) -> str | None:
-    """Why decord must not read this video, if there is a reason."""
+    """Returns the reason why decord must not read the video of `index`, or None."""
     pts, picture = index.packet_pts[index.frame_positions], index.picture
     steps = np.diff(pts)
     obstacles = {
         "decord is not installed (it has wheels for x86-64 only)": not importlib.util.find_spec("decord"),
+        f"decord is not used for this video, since {index.irregularity}": index.irregularity,
+        "decord may choose another of the video streams": isinstance(index.source, PacketTable)
+        and index.source.stream_count > 1,
         f"decord seeks to wrong frames in {index.codec}": index.codec not in ("h264", "vp9"),
         "decord returns frames from the future in open GOPs": not index.closed_gops,
         "decord counts the frames that an edit list hides": len(pts) < len(index.packet_pts),
@@ -48,7 +54,14 @@ def obstacle(index: VideoIndex) -> str | None:
 def read_segments(
     index: VideoIndex, segments: Sequence[Segment], threads: int, deadline_seconds: float
 ) -> Generator[Tensor]:
-    """The segments' frames in order: uint8, H x W x 3."""
+    """Yields the wanted frames in order: uint8, H x W x 3.
+
+    Args:
+        index: The video.
+        segments: The plan.
+        threads: How many decord may use.
+        deadline_seconds: The longest wait for a batch of frames, after which decord's process is killed.
+    """
     shape = (*index.size, 3)
     most = max(1, _BATCH_BYTES // math.prod(shape))
     batches = [
@@ -69,9 +82,12 @@ def read_segments(
     try:
         worker.stdin.write(json.dumps(request).encode() + b"\n")
         worker.stdin.flush()
-        for _ in range(sum(map(len, batches))):
-            if complaint := worker.stdout.readline().decode().strip():
-                raise damaged(index.path, complaint)
+        for done in range(sum(map(len, batches))):
+            if worker.stdout.readline().strip():
+                # decord reads ahead, so its complaint may be of a picture that no wanted frame needs. PyAV can tell.
+                _end(worker)
+                yield from itertools.islice(pyav_reader.read_segments(index, segments, threads), done, None)
+                return
             pixels = np.empty(shape, np.uint8)
             if worker.stdout.readinto(pixels.data) < pixels.size:
                 raise VideoError(f"{index.path}: decord crashed or stalled. Try --decoder pyav.")

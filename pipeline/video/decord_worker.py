@@ -1,4 +1,4 @@
-"""A script that runs decord in a process of its own.
+"""Runs decord as a script, in a process of its own.
 
 decord can spin forever on a bad file (https://github.com/dmlc/decord/issues/373), breaks CUDA if it is
 imported first (https://github.com/dmlc/decord/issues/293), and reports damage only in FFmpeg's log. Apart,
@@ -43,6 +43,7 @@ def _serve(
 
 
 def main() -> None:
+    """Answers requests until stdin ends or one fails."""
     with tempfile.TemporaryFile() as log:
         os.dup2(log.fileno(), sys.stderr.fileno())
         for request in sys.stdin:

@@ -1,4 +1,4 @@
-"""A worker trusts NVDEC with a kind of stream only after a few of its frames have matched PyAV's.
+"""Compares a few of NVDEC's frames with PyAV's, before a process first uses NVDEC for a kind of stream.
 
 The driver does the decoding, and drivers and cards differ from those that naopipe was tested on.
 """
@@ -13,8 +13,9 @@ from torch.nn import functional
 from naopipe.annotations.errors import VideoError
 from naopipe.pipeline.runtime.progress import console
 from naopipe.pipeline.video import nvdec_reader, pyav_reader
-from naopipe.pipeline.video.index import VideoIndex
+from naopipe.pipeline.video.errors import DamagedPictureError
 from naopipe.pipeline.video.plan import plan_segments
+from naopipe.pipeline.video.video_index import VideoIndex
 
 _BLOCK_SIDE = 16
 _MAX_LEVELS = 4  # in a block's mean colour; the two converters round differently
@@ -23,11 +24,14 @@ _findings: dict[object, str | None] = {}
 
 
 def find_mismatch(index: VideoIndex, device: torch.device) -> str | None:
-    """What NVDEC gets wrong on streams like this one, if anything."""
+    """Returns what NVDEC on `device` gets wrong on streams like that of `index`, or None."""
     kind = (device, index.codec, index.picture, index.closed_gops, bool(index.disposable.any()))
     with _lock:
         if kind not in _findings:
-            _findings[kind] = _compare(index, device)
+            try:
+                _findings[kind] = _compare(index, device)
+            except DamagedPictureError:  # PyAV's, which is no evidence about other videos
+                return "NVDEC would hide the damage that this file has"
             if _findings[kind]:
                 console.print(f"{index.path}: {_findings[kind]}, so it is not used for this kind of stream.")
         return _findings[kind]
@@ -38,7 +42,7 @@ def _compare(index: VideoIndex, device: torch.device) -> str | None:
     last = len(index.frame_seconds) - 1
     frame_indices = np.unique(np.clip([0, last // 2, last // 2 + 1, last // 2 + 3, last], 0, last))
     segments = plan_segments(index, frame_indices)
-    truth = list(pyav_reader.read_segments(index, segments, 1))  # a damaged file fails here, and is no evidence
+    truth = list(pyav_reader.read_segments(index, segments, 1))
     try:
         frames = [pixels.cpu() for pixels in nvdec_reader.read_segments(index, segments, device)]
     except (VideoError, RuntimeError) as error:

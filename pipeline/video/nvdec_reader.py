@@ -1,4 +1,4 @@
-"""Decoding on an NVIDIA GPU. PyAV supplies the planned packets, and the frames stay on the device."""
+"""Decodes on an NVIDIA GPU. PyAV supplies the planned packets, and the frames stay on the device."""
 
 import functools
 import importlib
@@ -15,9 +15,12 @@ from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
 from naopipe.pipeline.runtime.kernels import kernels_for
-from naopipe.pipeline.video.index import Picture, VideoIndex, open_video
-from naopipe.pipeline.video.packets import pick_frames, read_packets, turn_upright
+from naopipe.pipeline.video.conversion import turn_upright
+from naopipe.pipeline.video.errors import damaged_picture
+from naopipe.pipeline.video.packets import PacketReader
+from naopipe.pipeline.video.picture import Picture
 from naopipe.pipeline.video.plan import Segment
+from naopipe.pipeline.video.video_index import VideoIndex
 
 # The red and blue shares of luma, by FFmpeg's number for the matrix. FFmpeg reads "unspecified" (2) as BT.601.
 _LUMA_SHARES = {1: (0.2126, 0.0722), 2: (0.299, 0.114), 5: (0.299, 0.114), 6: (0.299, 0.114)}
@@ -27,15 +30,17 @@ _idle_decoders: dict[object, list[tuple[Any, torch.cuda.Stream]]] = defaultdict(
 
 
 def is_installed() -> bool:
+    """Tells whether PyNvVideoCodec and the driver's video libraries can be loaded."""
     return _library() is not None
 
 
 def obstacle(index: VideoIndex, device: torch.device) -> str | None:
-    """Why NVDEC cannot read this video, if there is a reason."""
+    """Returns the reason why NVDEC on `device` must not read the video of `index`, or None."""
     picture = index.picture
     if device.type != "cuda" or not is_installed():
         return "NVDEC needs a CUDA device, naopipe[nvdec] and the driver's video libraries"
     obstacles = {
+        f"NVDEC is not used for this video, since {index.irregularity}": index.irregularity,
         "NVDEC is used for HEVC and closed-GOP H.264 only": not (
             index.codec == "hevc" or (index.codec == "h264" and index.closed_gops)
         ),
@@ -48,16 +53,22 @@ def obstacle(index: VideoIndex, device: torch.device) -> str | None:
 
 
 def read_segments(index: VideoIndex, segments: Sequence[Segment], device: torch.device) -> Generator[Tensor]:
-    """The segments' frames in order, uint8, H x W x 3, on the device. Meanwhile the thread has its own CUDA stream."""
+    """Yields the wanted frames in order: uint8, H x W x 3. Meanwhile the thread has its own CUDA stream.
+
+    Args:
+        index: The video.
+        segments: The plan.
+        device: The GPU that decodes, and on which the frames stay.
+    """
     idle = _idle_decoders[device, index.codec, index.picture]
     try:
         decoder, cuda_stream = idle.pop()
     except IndexError:
         decoder, cuda_stream = _make_decoder(index.codec, device)
-    with open_video(index.path) as (container, stream), torch.cuda.stream(cuda_stream):
+    with PacketReader(index) as reader, torch.cuda.stream(cuda_stream):
         for segment in segments:
-            decoded = _decode(decoder, stream, read_packets(container, stream, index, segment))
-            for frame in pick_frames(decoded, index, segment):
+            decoded = _decode(decoder, reader.stream, reader.read(segment.positions.tolist()))
+            for frame in _pick_frames(decoded, index, segment):
                 pixels = turn_upright(nv12_to_rgb(from_dlpack(frame), index.picture), index.picture.orientation)
                 cuda_stream.synchronize()  # the next packet overwrites the frame
                 yield pixels
@@ -65,7 +76,7 @@ def read_segments(index: VideoIndex, segments: Sequence[Segment], device: torch.
 
 
 def nv12_to_rgb(nv12: Tensor, picture: Picture) -> Tensor:
-    """uint8 (H + H/2) x W, luma above interleaved chroma, to uint8 H x W x 3."""
+    """Converts a frame of `picture` from NV12 (uint8, (H + H/2) x W, luma above chroma) to uint8, H x W x 3."""
     height, width = picture.height, picture.width
     matrix = _colour_matrix(picture.colorspace, picture.full_range, nv12.device)
     if kernels := kernels_for(nv12.device):
@@ -79,7 +90,7 @@ def nv12_to_rgb(nv12: Tensor, picture: Picture) -> Tensor:
 
 @functools.cache
 def _colour_matrix(colorspace: int, full_range: bool, device: torch.device) -> Tensor:
-    """4 x 3: what Y, U, V and 1 each add to red, green and blue."""
+    """Returns what Y, U, V and 1 each add to red, green and blue: 4 x 3."""
     red, blue = _LUMA_SHARES[colorspace]
     green = 1 - red - blue
     black, luma_gain, chroma_gain = (0, 1.0, 1.0) if full_range else (16, 255 / 219, 255 / 224)
@@ -115,3 +126,15 @@ def _decode(
             data.bsl_data, data.bsl, data.pts = packet.buffer_ptr, packet.size, packet.pts
             yield from ((frame.getPTS(), frame) for frame in decoder.Decode(data))
     yield from ((frame.getPTS(), frame) for frame in decoder.Decode(nvc.PacketData()))  # empty: drain
+
+
+def _pick_frames(decoded: Iterable[tuple[int, Any]], index: VideoIndex, segment: Segment) -> Iterator[Any]:
+    """Yields the segment's wanted frames out of (timestamp, frame) pairs. One that fails to come is an error."""
+    wanted = index.packet_pts[index.frame_positions[segment.frame_indices]].tolist()
+    found = 0
+    for pts, frame in decoded:
+        if found < len(wanted) and pts == wanted[found]:
+            found += 1
+            yield frame
+    if found < len(wanted):
+        raise damaged_picture(index.path, index.frame_seconds[segment.frame_indices[found]])

@@ -1,4 +1,4 @@
-"""Encoding frames into a file, for the demo, the tests and the benchmarks."""
+"""Encodes frames into a file, for overlays, the demo, the tests and the benchmarks."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
@@ -20,13 +20,28 @@ def write_video(
     container_format: str | None = None,
     options: Mapping[str, str] | None = None,
     ticks: Sequence[int] | None = None,
+    pixel_aspect: Fraction | None = None,
 ) -> None:
-    """`frames` are RGB, H x W x 3. `ticks` gives each one's time in units of 1 / `rate`; by default 0, 1, 2..."""
+    """Encodes frames as a video without sound.
+
+    Args:
+        path: The file to write. Its folder is made if need be.
+        frames: RGB, H x W x 3.
+        size: Their height and width.
+        rate: Ticks per second, which without `ticks` is the frame rate.
+        codec: FFmpeg's name for the encoder.
+        container_format: FFmpeg's name for the format; by default it follows from the suffix.
+        options: For the encoder.
+        ticks: Each frame's time; by default 0, 1, 2...
+        pixel_aspect: A pixel's width over its height, if it is not square.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(f"file:{path}", "w", container_format) as container:
         stream = container.add_stream(codec, rate, dict(options or {}))
         assert isinstance(stream, VideoStream)
         stream.codec_context.height, stream.codec_context.width = size
+        if pixel_aspect:
+            stream.codec_context.sample_aspect_ratio = pixel_aspect
         stream.codec_context.thread_type = "AUTO"
         for number, pixels in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24")

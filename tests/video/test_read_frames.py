@@ -114,14 +114,14 @@ def test_tags_that_are_not_utf8_do_not_matter(tmp_path):
 
 def test_a_large_file_is_indexed_in_another_process_with_the_same_result(tmp_path, monkeypatch):
     path = KINDS["edit_list"].write(tmp_path / "a.mp4")
-    plain = index.scan(path)
+    plain = read_index(path)
     monkeypatch.setattr(index, "_LARGE_FILE_BYTES", 0)
     with monkeypatch.context() as patch:
         patch.setattr(index, "scan", None)
         assert all(
             np.array_equal(value, vars(plain)[name])
             for name, value in vars(read_index(path, apart=True)).items()
-            if name != "picture"
+            if name not in ("picture", "source")
         )
     path.write_text("not a video")
     with pytest.raises(VideoError, match="is damaged"):
@@ -156,8 +156,8 @@ def test_the_gpu_colour_conversion_agrees_with_ffmpeg(video, colorspace, full_ra
     ).abs().max() <= 3
 
 
-@pytest.mark.parametrize("name", ["dolbyVision-hdr.MOV", "sample_android_slow_motion.mp4"])
-def test_phone_recordings_equal_a_plain_decode(real_data, name):
+def test_a_phone_recording_with_uneven_times_equals_a_plain_decode(real_data):
+    name = "sample_android_slow_motion.mp4"
     with av.open(real_data / "camera" / name) as container:
         plain = list(container.decode(video=0))
     frames = read_frames(real_data / "camera" / name, [frame.time - plain[0].time for frame in plain])

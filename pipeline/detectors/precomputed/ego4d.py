@@ -24,15 +24,13 @@ _UID = re.compile(r"(.+)_(\d{7})")
 
 
 class Ego4dFile(StoredDetections):
-    """A frame that the file does not list has no detections."""
+    """A frame that the file does not list has no detections, even where it lists none of the video's."""
 
     def __init__(self, path: Path, video: VideoFacts) -> None:
         by_video, _ = _read(path, path.stat().st_ctime_ns)
         video_id, self._first = video.origin or (video.video_id, 0)
         self._tables, self._size = by_video.get(video_id.upper(), {}), video.annotated_size
-        if not self._tables:
-            raise VideoError(f"{path} has no uid {video_id}_<frame>. Choose a detector that runs on the frames.")
-        if not video.origin and (last := max(self._tables)) / _RATE > video.duration_seconds + SLACK_SECONDS:
+        if not video.origin and (last := max(self._tables, default=0)) / _RATE > video.duration_seconds + SLACK_SECONDS:
             raise VideoError(
                 f"{path} lists frame {last} of {video.video_id}, which lasts {video.duration_seconds:.2f} s. "
                 "Use the full-scale video that the file was made for, not a clip."
