@@ -118,7 +118,7 @@ def encode(path, codec="libx264", options=None, count=50, rate=25, ticks=None, s
     """Numbered frames in any container and codec. `settings` are attributes of the encoder, or the `format`."""
     with av.open(path, "w", settings.pop("format", None)) as container:
         stream = container.add_stream(codec, rate, dict(options or {}))
-        stream.height, stream.width = size
+        stream.codec_context.height, stream.codec_context.width = size
         for name, value in {"thread_count": 1, "bit_rate": 2_000_000, **settings}.items():
             setattr(stream.codec_context, name, value)
         for number in range(count):
@@ -132,7 +132,7 @@ def encode(path, codec="libx264", options=None, count=50, rate=25, ticks=None, s
 def remux(source, target, edit=lambda packets: packets, **options):
     """A copy of a video's stream. `edit` gets the list of its packets, and returns those to write."""
     with av.open(source) as reader, av.open(target, "w", options=options) as writer:
-        stream = writer.add_stream_from_template(reader.streams.video[0])
+        stream = writer.add_stream_from_template(reader.streams.video[0], opaque=True)
         for packet in edit([packet for packet in reader.demux(video=0) if packet.size]):
             packet.stream = stream
             writer.mux(packet)
@@ -141,8 +141,9 @@ def remux(source, target, edit=lambda packets: packets, **options):
 
 def in_decoding_order(packets):
     """Gives packets the times that they have in an AVI, which knows of no reordering."""
+    start = packets[0].dts
     for packet in packets:
-        packet.pts = packet.dts
+        packet.pts = packet.dts = packet.dts - start
     return packets
 
 

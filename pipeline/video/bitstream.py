@@ -113,10 +113,12 @@ def _mpeg2(packet: bytes) -> Coding:
 
 
 def _mpeg4(packet: bytes) -> Coding:
-    if not (kinds := [header[0] >> 6 for header in _MPEG4_PICTURE.findall(packet)]):
-        return Coding(is_packed=len(packet) <= _MPEG4_MAX_UNCODED_BYTES)
-    is_packed = len(kinds) > 1 or len(packet) <= _MPEG4_MAX_UNCODED_BYTES
-    return Coding(is_intra=kinds[0] == 0, is_leaf=kinds == [2], is_b_frame=2 in kinds, is_packed=is_packed)
+    kinds = [header[0] >> 6 for header in _MPEG4_PICTURE.findall(packet)]
+    if len(packet) <= _MPEG4_MAX_UNCODED_BYTES:  # it may only hold the place of a packed keyframe, and have its type
+        return Coding(is_intra=False, is_b_frame=2 in kinds, is_packed=True)
+    if not kinds:
+        return Coding()
+    return Coding(is_intra=kinds[0] == 0, is_leaf=kinds == [2], is_b_frame=2 in kinds, is_packed=len(kinds) > 1)
 
 
 def _vp8(packet: bytes) -> Coding:

@@ -21,6 +21,7 @@ def _serve(
 ) -> None:
     import decord
 
+    decord.logging.set_level(decord.logging.INFO)  # at which FFmpeg says that it has concealed damage
     signal.alarm(deadline * max(1, os.stat(path).st_size >> 30))  # noqa: PTH116  # opening reads the whole file
     reader = decord.VideoReader(path, num_threads=threads)
     if len(reader) != frame_count:
@@ -31,9 +32,11 @@ def _serve(
         # Left alone, decord decodes on into memory without limit: https://github.com/dmlc/decord/issues/208
         reader.seek(0)
         signal.alarm(0)
-        if os.fstat(log.fileno()).st_size:
-            log.seek(0)
-            raise ValueError(log.readline().decode(errors="replace"))
+        log.seek(0)
+        if complaints := [line for line in log.read().splitlines() if not line.startswith(b"[swscaler")]:
+            raise ValueError(complaints[0].decode(errors="replace"))
+        log.seek(0)
+        log.truncate()
         if list(frames.shape[1:]) != shape:
             raise ValueError(f"decord returns frames of shape {frames.shape[1:]}")
         for pixels in frames:

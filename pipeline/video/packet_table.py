@@ -124,6 +124,10 @@ def read_packet_table(path: Path, container: InputContainer, stream: VideoStream
         raise damaged(path, "no frame can be decoded")
 
     columns = np.frombuffer(values).reshape(-1, len(_COLUMNS)).T
+    rows = np.asarray(np.rec.fromarrays(list(columns), np.dtype(list(_COLUMNS.items()))))
+    # FFmpeg unmarks a keyframe that it cannot parse. If that is the first, time would count from the next.
+    if rows["is_intra"][0] and container_name(container) in ("mov", "avi", "matroska"):
+        rows["is_key"][0] |= rows["is_idr"][0] or any(entry.is_keyframe for entry in stream.index_entries[:1])
     time_base, rate = stream.time_base or Fraction(1), stream.guessed_rate or Fraction(25)
     tick_seconds = Fraction(time_base.numerator, time_base.denominator)
     return PacketTable(
@@ -140,7 +144,7 @@ def read_packet_table(path: Path, container: InputContainer, stream: VideoStream
         is_interlaced=bool(first.interlaced_frame),
         picture=describe_picture(first, stream),
         first_position=first.pts or 0,
-        rows=np.asarray(np.rec.fromarrays(list(columns), np.dtype(list(_COLUMNS.items())))),
+        rows=rows,
     )
 
 

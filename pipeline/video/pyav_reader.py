@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
-from itertools import chain
+from typing import Any
 
 import av
 import numpy as np
@@ -20,6 +20,7 @@ from naopipe.pipeline.video.video_index import VideoIndex
 # These decoders mark a frame that they have patched up. The others are told to raise an error instead.
 _MARK_CORRUPT_FRAMES = ("h264", "mpeg1video", "mpeg2video", "mpeg4")
 _MAX_HELD_FRAMES = 64
+_MAX_REORDER_DEPTH = 15
 
 
 class _BadPicture(Exception):
@@ -80,6 +81,13 @@ def _depend_on(index: VideoIndex, frame_indices: NDArray[np.intp], position: int
 
 def _make_decoder(index: VideoIndex, reader: PacketReader, threads: int) -> VideoCodecContext:
     context = reader.stream.codec_context
+    # Of several threads, one can show a picture before another has finished it and marked it as corrupt. A thread is
+    # free again only once it is done, so H.264's decoder is made to hold each picture back by one more for each thread.
+    if threads > 1 and context.reorder_depth and index.codec == "h264":
+        threads = max(1, min(threads, _MAX_REORDER_DEPTH - context.reorder_depth))
+        context.reorder_depth += threads
+    elif context.reorder_depth and index.codec == "mpeg4":
+        threads = 1
     context.thread_type, context.thread_count = "AUTO", threads
     if index.codec not in _MARK_CORRUPT_FRAMES:
         context.options = {"err_detect": "explode"}
@@ -100,9 +108,9 @@ def _decode(
     awaited = deque(position for pts, position in position_of.items() if position in is_frame and pts >= start_pts)
     wanted = deque(index.frame_positions[segment.frame_indices].tolist())
     is_wanted, arrived, held = set(wanted), set(), {}
-    for position, packet in chain(zip(positions, reader.read(positions), strict=True), [(positions[-1], None)]):
+    for position, packet in _feed(index, reader, context, positions):
         try:
-            frames = context.decode(_undiscarded(packet))  # None drains the decoder
+            frames = context.decode(packet)
         except av.FFmpegError:
             if wanted:
                 raise _BadPicture(position) from None
@@ -131,11 +139,25 @@ def _decode(
         raise _BadPicture(awaited[0] if awaited else wanted[0])
 
 
-def _undiscarded(packet: "Packet | None") -> "Packet | None":
+def _feed(
+    index: VideoIndex, reader: PacketReader, context: VideoCodecContext, positions: list[int]
+) -> Iterator[tuple[int, "Packet | None"]]:
+    """Yields the packets to decode with their positions, and then None, which drains the decoder."""
+    context.skip_frame = "DEFAULT"
+    for position, packet in zip(positions, reader.read(positions), strict=True):
+        yield position, _undiscarded(packet)
+    if context.thread_count > 1 and context.reorder_depth and index.codec == "h264":
+        # Draining shows pictures at once. A packet to skip for each thread first lets all of them finish.
+        context.skip_frame = "ALL"
+        yield from [(position, packet)] * context.thread_count
+    yield position, None
+
+
+def _undiscarded(packet: Packet) -> Packet:
     """Copies a packet that an edit list hides, since the decoder would drop its frame and that frame's errors."""
-    if packet is None or not packet.is_discard:
+    if not packet.is_discard:
         return packet
-    copy: Packet = av.Packet(packet.size)
+    copy: av.Packet[Any] = av.Packet(packet.size)
     copy.update(bytes(packet))
     copy.pts, copy.is_keyframe = packet.pts, packet.is_keyframe
     return copy

@@ -29,8 +29,13 @@ def index_stream(path: Path, table: PacketTable, deadline_seconds: float) -> Vid
     positions, keyframes = order.positions, table.keyframes
     if not len(positions):
         raise damaged(path, "no frame can be decoded")
-    step = timeline.usual_step(order.ticks, table.nominal_step_ticks)
-    ticks = timeline.repair(order.ticks, step, timeline.longest_pause_seconds(table.container) / table.tick_seconds)
+    packets_per_frame = round(len(table) / len(positions)) if table.is_interlaced else 1
+    nominal_step = float(np.median(table["duration"])) * packets_per_frame or table.nominal_step_ticks
+    step = timeline.usual_step(order.ticks, nominal_step)
+    ticks = order.ticks
+    if table.container == "mpeg":
+        ticks = timeline.steady(ticks, table["duration"][positions] * packets_per_frame, float(1 / table.tick_seconds))
+    ticks = timeline.repair(ticks, step, timeline.longest_pause_seconds(table.container) / table.tick_seconds)
     harmed, dropouts = losses.find_dropouts(table, positions, ticks, step)
     broken = order.broken | harmed
     if broken.mean() > _MAX_BROKEN_SHARE:
@@ -52,8 +57,8 @@ def index_stream(path: Path, table: PacketTable, deadline_seconds: float) -> Vid
     seconds = ticks * table.tick_seconds.numerator / table.tick_seconds.denominator
     # The final frame often has no duration of its own.
     last_ticks = table["duration"][positions[-1]] or np.diff(ticks[-2:], prepend=0)[-1]
-    if is_decoded:  # the packet may hold one field
-        last_ticks = max(last_ticks, step)
+    if is_decoded:  # the packet may hold one field, or be another than the last frame's
+        last_ticks = np.diff(ticks[-2:], prepend=-step)[-1]
     duration_seconds = seconds[-1] + max(float(last_ticks) * table.tick_seconds, 2 * TIME_TOLERANCE_SECONDS)
     if table.header_seconds - duration_seconds > step * table.tick_seconds and _stops_at_zeros(path, table):
         raise damaged(path, f"it ends in zeros at {duration_seconds:.1f} of {table.header_seconds:.1f} s")

@@ -10,8 +10,9 @@ _MAX_JITTER_STEPS = 2
 
 
 def usual_step(ticks: NDArray[np.float64], nominal_step: float) -> float:
-    """Returns the median of the rises in `ticks`, or `nominal_step` if there is none."""
-    steps = np.diff(ticks)
+    """Returns the median rise per frame in `ticks`, which may hold NaN, or `nominal_step` if there is none."""
+    known = np.flatnonzero(~np.isnan(ticks))
+    steps = np.diff(ticks[known]) / np.diff(known)
     return float(np.median(steps[steps > 0])) if (steps > 0).any() else nominal_step
 
 
@@ -33,6 +34,24 @@ def repair(ticks: NDArray[np.float64], step: float, longest_pause: float) -> NDA
     is_join = (steps < -_MAX_JITTER_STEPS * step) | (steps > max(longest_pause, _MAX_JITTER_STEPS * step))
     ticks = np.sort(ticks + np.cumsum(np.where(is_join, step - steps, 0)))
     return _spread_repeats(ticks - ticks[0], step)
+
+
+def steady(ticks: NDArray[np.float64], durations: NDArray[np.int64], second: float) -> NDArray[np.float64]:
+    """Times frames by their durations, if their timestamps slip back and forth around those times.
+
+    A program stream stamps blocks of bytes, not frames, and FFmpeg sometimes gives a stamp to a neighbouring frame.
+
+    Args:
+        ticks: The frames' timestamps in display order, NaN where there is none.
+        durations: How long each is on screen, by its own header.
+        second: The ticks in a second. Longer jumps are kept.
+    """
+    steps = np.diff(_fill_missing(ticks, float(np.median(durations))))
+    slips = steps - durations[:-1]
+    is_slip = np.abs(slips) < second
+    if not durations.all() or not (is_slip & (slips < -durations[:-1] / 2)).any() or abs(slips[is_slip].sum()) > second:
+        return ticks
+    return np.append(0.0, np.cumsum(np.where(is_slip, durations[:-1], steps)))
 
 
 def _fill_missing(ticks: NDArray[np.float64], step: float) -> NDArray[np.float64]:

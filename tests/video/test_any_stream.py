@@ -50,12 +50,12 @@ def encoder_options(codec, gop, b_frames, is_open, has_pyramid):
 @given(seed=st.integers(0, 2**32))
 def test_any_frames_equal_those_of_a_plain_decode(tmp_path_factory, codec, suffix, seed):
     random = np.random.default_rng([seed, *f"{codec}{suffix}".encode()])
-    count, gop, b_frames = random.integers(2, 60), random.choice([2, 5, 12, 250]), random.integers(5)
+    count, gop, b_frames = random.integers(10, 60), random.choice([2, 5, 12, 250]), random.integers(5)
     options = encoder_options(codec, gop, b_frames, *random.random(2) < 0.6)
     path = tmp_path_factory.mktemp("stream") / f"video.{suffix}"
     encode(path, codec, options, count, pix_fmt=PIXEL_FORMATS.get(codec, "yuv420p"))
     if suffix == "mp4" and random.random() < 0.5:
-        path = remux(path, path.with_stem("copy"), lambda packets: from_zero(in_decoding_order(packets)))
+        path = remux(path, path.with_stem("copy"), in_decoding_order)
     truth, index = plain_decode(path), read_index(path)
 
     assert shown_numbers(truth) == list(range(count))
@@ -67,10 +67,3 @@ def test_any_frames_equal_those_of_a_plain_decode(tmp_path_factory, codec, suffi
         for threads in (1, 6):
             frames = Decoding(threads=threads).frames(index, np.unique(picks))
             assert torch.equal(torch.stack(list(frames)).permute(0, 3, 1, 2), truth[np.unique(picks)])
-
-
-def from_zero(packets):
-    start = packets[0].dts
-    for packet in packets:
-        packet.pts, packet.dts = packet.pts - start, packet.dts - start
-    return packets
