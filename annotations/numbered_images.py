@@ -33,14 +33,18 @@ def group_images(names: Iterable[str]) -> list[dict[str, list[str]]]:
     Returns:
         For each group, the runs of digits in each of its names.
     """
-    groups: dict[tuple[str, ...], dict[str, list[str]]] = defaultdict(dict)
+    groups: dict[str, dict[str, list[str]]] = defaultdict(dict)
     for name in names:
-        stem, _, suffix = name.removeprefix("./").rpartition(".")
-        if f".{suffix.lower()}" in IMAGE_SUFFIXES and not _HIDDEN.search(name) and not is_flow(name):
+        stem, dot, suffix = name.removeprefix("./").rpartition(".")
+        if dot + suffix.lower() in IMAGE_SUFFIXES:
             parts = _DIGITS.split(stem)
-            if len(parts) > 1 and _DIGITS.search(stem, stem.rfind("/") + 1):
-                groups[tuple(parts[::2])][name] = parts[1::2]
-    return sorted(groups.values(), key=len, reverse=True)
+            groups["0".join(parts[::2])][name] = parts[1::2]
+    series = (
+        images
+        for pattern, images in groups.items()
+        if "0" in pattern.rpartition("/")[2] and not _HIDDEN.search(pattern) and not is_flow(pattern)
+    )
+    return sorted(series, key=len, reverse=True)
 
 
 def find_sequence(names: Iterable[str], place: Path) -> dict[int, str]:

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import os
-import tarfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +17,7 @@ from naopipe.annotations.numbered_images import find_sequence
 from naopipe.annotations.video_search import is_epic_id, video_name
 from naopipe.pipeline.video.errors import damaged
 from naopipe.pipeline.video.picture import Picture, check_frame_size
+from naopipe.pipeline.video.tars import list_tar
 
 IMAGE_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM")
 _MAX_IMAGE_BYTES = 2**30
@@ -71,7 +71,7 @@ def read_sequence(path: Path, max_frames: int) -> ImageSequence:
         path: The folder or tar.
         max_frames: The longest video to accept.
     """
-    extents = None if path.is_dir() else _list_tar(path)
+    extents = None if path.is_dir() else list_tar(path)
     names = find_sequence(os.listdir(path) if extents is None else extents, path)  # noqa: PTH208  # far faster
     if not names:
         raise VideoError(f"{path} has no numbered images, such as frame_0001.jpg. Check the path.")
@@ -104,23 +104,3 @@ def describe_images(sequence: ImageSequence) -> Picture:
     width, height = max(sizes, key=sizes.count)
     check_frame_size(sequence.path, height, width)
     return Picture(height, width, "rgb24", full_range=True)
-
-
-def _list_tar(path: Path) -> dict[str, tuple[int, int]]:
-    extents: dict[str, tuple[int, int]] = {}
-    try:
-        with path.open("rb") as file, tarfile.open(fileobj=file, mode="r:") as tar:
-            for member in tar:
-                if member.isfile():
-                    extents[member.name] = (member.offset_data, member.size)
-                elif member.islnk() and member.linkname in extents:
-                    extents[member.name] = extents[member.linkname]
-            # tarfile stops without an error where a header is missing or broken. A whole tar ends in zeros.
-            file.seek(tar.offset)
-            if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-                raise tarfile.ReadError(f"it breaks off at byte {tar.offset}")
-    except tarfile.TarError as error:
-        raise VideoError(
-            f"{path} is not a whole, uncompressed tar: {error}. Download it again, or unpack it."
-        ) from None
-    return extents

@@ -1,5 +1,6 @@
 """Decodes with PyAV any stream that FFmpeg reads, skipping the frames that nothing depends on."""
 
+import contextlib
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any
@@ -66,6 +67,8 @@ def find_damaged(index: VideoIndex, segments: Sequence[Segment]) -> Generator[tu
                         yield int(wanted[0]), False
                         wanted = wanted[1:]
                 except _BadPicture as bad:
+                    with contextlib.suppress(av.FFmpegError):
+                        context.decode(None)  # HEVC's decoder would keep its finished frames through the flush
                     context.flush_buffers()
                     is_lost = _depend_on(index, wanted, bad.position)
                     yield from ((frame_index, True) for frame_index in wanted[is_lost].tolist())
@@ -86,7 +89,7 @@ def _make_decoder(index: VideoIndex, reader: PacketReader, threads: int) -> Vide
     if threads > 1 and context.reorder_depth and index.codec == "h264":
         threads = max(1, min(threads, _MAX_REORDER_DEPTH - context.reorder_depth))
         context.reorder_depth += threads
-    elif context.reorder_depth and index.codec == "mpeg4":
+    elif index.codec == "mpeg4":  # whose threads miss damage in any case
         threads = 1
     context.thread_type, context.thread_count = "AUTO", threads
     if index.codec not in _MARK_CORRUPT_FRAMES:
@@ -146,8 +149,8 @@ def _feed(
     context.skip_frame = "DEFAULT"
     for position, packet in zip(positions, reader.read(positions), strict=True):
         yield position, _undiscarded(packet)
-    if context.thread_count > 1 and context.reorder_depth and index.codec == "h264":
-        # Draining shows pictures at once. A packet to skip for each thread first lets all of them finish.
+    if context.thread_count > 1 and (index.codec == "hevc" or (index.codec == "h264" and context.reorder_depth)):
+        # Draining shows pictures at once, and PyAV drops its errors. A packet to skip lets each thread finish first.
         context.skip_frame = "ALL"
         yield from [(position, packet)] * context.thread_count
     yield position, None

@@ -4,9 +4,12 @@ from collections import Counter
 
 import pytest
 
+from naopipe.annotations import ego4d
 from naopipe.annotations.datasets import read_dataset
+from naopipe.annotations.ego4d import drop_empty_boxes
 from naopipe.annotations.errors import InputError
 from naopipe.annotations.samples import SampleTable
+from naopipe.annotations.truth import read_object_truth
 
 
 def counts(table):
@@ -120,3 +123,37 @@ def test_ego4d_reads_the_full_video_or_else_the_clip(tmp_path, video_key, at_han
 def test_a_bad_ego4d_record_is_named(tmp_path, changes, message):
     with pytest.raises(InputError, match=message):
         read_dataset("ego4d-sta", write_sta(tmp_path, **changes))
+
+
+EMPTY_BOXES = [[5, 5, 5, 9], [9, 5, 5, 9], [384, 0, 400, 9], [5, -9, 9, 0]]
+
+
+def test_ego4d_boxes_that_cover_nothing_are_dropped_and_counted_but_still_scored(tmp_path, monkeypatch):
+    empty = [{"box": box, "noun_category_id": 1, "verb_category_id": 0, "time_to_contact": 0} for box in EMPTY_BOXES]
+    document = json.loads((write_sta(tmp_path) / "fho_sta_train.json").read_text())
+    (record,) = document["annotations"]
+    for split in ("train", "val"):
+        mixed = record | {"uid": f"{split}_mixed", "objects": empty + record["objects"]}
+        records = [mixed, record | {"uid": f"{split}_empty", "objects": empty[:1]}]
+        (tmp_path / f"fho_sta_{split}.json").write_text(json.dumps(document | {"annotations": records}))
+
+    table, _ = read_dataset("ego4d-sta", tmp_path)
+    assert [(each.id, len(each.objects), each.noun) for each in table.samples] == [
+        ("train_mixed", 2, 0),
+        ("val_mixed", 2, 0),
+        ("val_empty", 0, 1),
+    ]
+    assert [len(objects) for objects in read_object_truth(tmp_path, "validation").values()] == [6, 1]
+    monkeypatch.setattr(ego4d, "drop_empty_boxes", lambda _: [])
+    assert drop_empty_boxes(read_dataset("ego4d-sta", tmp_path)[0]) == [
+        "In the train split, 5 boxes have no area or lie outside the frame, and are dropped.",
+        "In the train split, 1 sample has no box left and is dropped.",
+        "In the validation split, 5 boxes have no area or lie outside the frame, and are dropped.",
+        "In the validation split, 1 sample has no box left and is kept without objects.",
+    ]
+
+
+def test_ego4d_boxes_written_as_width_and_height_are_refused(tmp_path):
+    objects = [{"box": [50, 50, 9, 9], "noun_category_id": 0, "verb_category_id": 0, "time_to_contact": 1}] * 20
+    with pytest.raises(InputError, match="20 of the 20 boxes end before they start"):
+        read_dataset("ego4d-sta", write_sta(tmp_path, objects=objects))

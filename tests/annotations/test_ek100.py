@@ -42,7 +42,7 @@ def read(folder, text, name="EPIC_100_train.csv"):
         CLEAN.replace("00:00:02.50", "0:00:02.5").replace("01:02:03", "1:02:03"),
         "sep=;\r\n" + CLEAN.replace(",", ";").replace("\n", "\r\n"),
         CLEAN.replace(",0,1", ",0.0,1.0"),
-        CLEAN.replace("pan", "po\xeale").encode("cp1252"),
+        CLEAN.replace("pan", "po\xeale"),
     ],
 )
 def test_a_file_as_people_save_it_gives_the_clean_files_samples(tmp_path, text):

@@ -91,8 +91,7 @@ def test_ego4ds_file_covers_the_annotated_frames_only(tmp_path):
     assert found.classes[:, 0].tolist() == [-1, 7, -1] and found.boxes_xyxy[1, 0].tolist() == [0, 2, 30, 40]
     with pytest.raises(InputError, match="lists frame 90"):
         detect(tmp_path, VideoFacts("AB-12", 2, 60), [1])
-    with pytest.raises(InputError, match="has no uid CD_"):
-        detect(tmp_path, VideoFacts("CD", 4, 120), [1])
+    assert detect(tmp_path, VideoFacts("CD", 4, 120), [1, 1.5]).classes[:, 0].tolist() == [-1, -1]
 
 
 @pytest.mark.parametrize("name", ["P01_01.pkl", "P01_01.MP4_detections.npy", "object_detections.json"])

@@ -1,6 +1,7 @@
 """A bad picture costs the frames that need it, and a cut file costs the video."""
 
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -53,6 +54,25 @@ def test_a_bad_picture_costs_only_the_frames_predicted_from_it(tmp_path, suffix,
     truth = plain_decode(path)
     spoil_picture(path, position)
     assert lost_frames(path, truth) == list(lost)
+
+
+@pytest.mark.parametrize(
+    "coding", [H264, ("libx265", {"x265-params": "keyint=13:log-level=none:pools=2"})], ids=["h264", "hevc"]
+)
+def test_threads_report_the_damage_that_one_thread_does(tmp_path, coding):
+    sound, random = encode(tmp_path / "sound.mp4", *coding, count=13, size=(240, 320)), np.random.default_rng(0)
+    checked = 0
+    for number, (offset, size) in enumerate(packet_extents(sound)[1:]):
+        path = shutil.copy(sound, tmp_path / f"{number}.mp4")
+        overwrite(path, offset + size // 2, random.bytes(6))
+        index = read_index(path)
+        lost = find_damaged_frames(index, range(13), threads=1)
+        assert (index.frame_positions[lost] > number).all()
+        for frame_index in lost[:3]:
+            checked += 1
+            with pytest.raises(DamagedPictureError):
+                next(Decoding(threads=8).frames(index, np.array([frame_index])))
+    assert checked > 10
 
 
 def test_decord_is_not_stopped_by_a_bad_picture_that_no_wanted_frame_needs(tmp_path):

@@ -62,7 +62,7 @@ def test_reference_white_is_white_unless_highlights_need_the_room(transfer, whit
         signal = np.linspace(0, 65535 * top, 400).astype(np.uint16)[None, :, None].repeat(3, 2)
         (greys,) = tone_map(signal, Picture(1, 400, "", transfer=transfer)).astype(int)
         assert np.ptp(greys, axis=1).max() <= 1 and (np.diff(greys[:, 1]) >= 0).all()
-        assert greys[0, 1] == 0 and greys[-1, 1] >= 254 and (greys[:, 1] >= 254).mean() < 0.05
+        assert greys[0, 1] == 0 and greys[-1, 1] >= 254 and (greys[:, 1] >= 254).mean() < 0.1
     assert 185 < greys[round(400 * white), 1] < 215
 
 

@@ -24,9 +24,9 @@ def write_images(folder, pattern="frame_{:010d}.jpg", numbers=range(1, 25)):
     return folder
 
 
-def pack(folder, prefix=".", mode="w"):
+def pack(folder, prefix=".", mode="w", tar_format=tarfile.GNU_FORMAT):
     """In an order that is not the frames'."""
-    with tarfile.open(path := folder.with_suffix(".tar"), mode) as tar:
+    with tarfile.open(path := folder.with_suffix(".tar"), mode, format=tar_format) as tar:
         for image in sorted(folder.iterdir(), key=lambda each: each.name[::-1]):
             tar.add(image, f"{prefix}/{image.name}".lstrip("/"))
     return path
@@ -49,6 +49,15 @@ def test_images_come_in_the_order_of_their_numbers_with_pillows_pixels(tmp_path,
     assert frames.seconds.tolist() == [number / 10 for number in range(24)][::-1]
     assert read_index(path, frame_rate=10).duration_seconds == listed_seconds(path, 10) == 2.4
     assert list_images(folder) == [folder / pattern.format(number) for number in numbers]
+
+
+@pytest.mark.parametrize("tar_format", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_every_format_of_tar_is_read_with_long_names_and_hard_links(tmp_path, tar_format):
+    folder = write_images(tmp_path / "video", "{}.jpg", range(9))
+    (folder / "9.jpg").hardlink_to(folder / "0.jpg")
+    for prefix in ("a", "a" * (94 if tar_format == tarfile.USTAR_FORMAT else 120)):
+        path = pack(folder, prefix, tar_format=tar_format)
+        assert shown_numbers(read_frames(path, range(10), frame_rate=1).pixels) == [*range(9), 0]
 
 
 @pytest.mark.parametrize("mode", ["L", "P", "RGBA", "I;16"])
@@ -104,7 +113,7 @@ def test_a_cut_tar_fails(tmp_path, place):
 
 
 def test_what_is_not_one_video_is_refused_with_the_remedy(tmp_path):
-    with pytest.raises(VideoError, match="uncompressed tar.*unpack it"):
+    with pytest.raises(VideoError, match=r"uncompressed tar.*unpack it"):
         read_index(pack(write_images(tmp_path / "P01_01"), mode="w:gz"))
     with pytest.raises(VideoError, match="has no numbered images"):
         read_index(tmp_path, frame_rate=1)
