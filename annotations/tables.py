@@ -28,8 +28,8 @@ class Row:
     cells: list[str]
 
     def text(self, column: str) -> str:
-        """The cell without surrounding space; empty if the file has no such column."""
-        return self.cells[self.columns[column]].strip() if column in self.columns else ""
+        """The cell with plain spaces and none around it; empty if the file has no such column."""
+        return self.cells[self.columns[column]].replace("\xa0", " ").strip() if column in self.columns else ""
 
     def error(self, column: str, remedy: str) -> InputError:
         return InputError(f"{self.path}, line {self.line}: {column} is {self.text(column)[:80]!r}; {remedy}.")

@@ -122,4 +122,4 @@ def _mpeg4(packet: bytes) -> Coding:
 
 
 def _vp8(packet: bytes) -> Coding:
-    return Coding(is_invisible=not packet[0] & 0x10)
+    return Coding(is_intra=not packet[0] & 1, is_invisible=not packet[0] & 0x10)

@@ -3,7 +3,6 @@
 A *position* counts a stream's non-empty packets in decoding order.
 """
 
-import contextlib
 import itertools
 import math
 from array import array
@@ -60,6 +59,8 @@ class PacketTable:
     picture: Picture
     first_position: int
     """Of the first frame that the decoder gives."""
+    refused_packets: int
+    """How many packets lead up to the last one that the decoder refused before that frame."""
     rows: NDArray[np.void]
     """By position. Times are in ticks, and NaN where the file has none. `byte_offset` is -1 where unknown."""
 
@@ -81,8 +82,7 @@ class PacketTable:
         if len(keyframes) and keyframes[0] <= self.first_position:
             return keyframes
         # The stream opens without a whole picture, as one with intra refresh does when it is cut.
-        marked = np.flatnonzero(self["is_key"][: self.first_position + 1])
-        return np.append(marked[0] if len(marked) else 0, keyframes)
+        return np.append(min(self.refused_packets, self.first_position), keyframes)
 
 
 def read_packet_table(path: Path, container: InputContainer, stream: VideoStream, limit: int) -> PacketTable:
@@ -98,8 +98,9 @@ def read_packet_table(path: Path, container: InputContainer, stream: VideoStream
     check_frame_size(path, context.height, context.width)
     codec, reorder_depth = context.codec.canonical_name, context.reorder_depth
     parse, unknown = bitstream.choose_parser(codec, context.extradata), bitstream.Coding()
+    listed_packets = len(stream.index_entries)
     context.thread_count = 1
-    first, values = None, array("d")
+    first, refused_packets, values = None, 0, array("d")
     for position, (packet, follows_unread_bytes) in enumerate(itertools.islice(_demux(container, stream), limit)):
         pts, dts, byte_offset = packet.pts, packet.dts, packet.pos
         values.fromlist(
@@ -118,8 +119,11 @@ def read_packet_table(path: Path, container: InputContainer, stream: VideoStream
         )
         if first is None:
             packet.pts = position  # which the frame will carry
-            first = _first_frame(stream, packet)
-    first = first or _first_frame(stream, None)
+            try:
+                first = next(iter(context.decode(packet)), None)
+            except av.FFmpegError:  # a recording can start in the middle of a GOP, or with a bad picture
+                refused_packets = position + 1
+    first = first or next(iter(context.decode(None)), None)
     if first is None:
         raise damaged(path, "no frame can be decoded")
 
@@ -128,6 +132,10 @@ def read_packet_table(path: Path, container: InputContainer, stream: VideoStream
     # FFmpeg unmarks a keyframe that it cannot parse. If that is the first, time would count from the next.
     if rows["is_intra"][0] and container_name(container) in ("mov", "avi", "matroska"):
         rows["is_key"][0] |= rows["is_idr"][0] or any(entry.is_keyframe for entry in stream.index_entries[:1])
+    # In an AVI without an index FFmpeg calls every packet a keyframe, and a palette is not repeated at keyframes.
+    are_keys_guessed = container_name(container) == "avi" and listed_packets < len(rows) and rows["is_key"].all()
+    if (are_keys_guessed and not parse and not context.codec.intra_only) or first.format.name == "pal8":
+        rows["is_key"][1:] = False
     time_base, rate = stream.time_base or Fraction(1), stream.guessed_rate or Fraction(25)
     tick_seconds = Fraction(time_base.numerator, time_base.denominator)
     return PacketTable(
@@ -144,14 +152,9 @@ def read_packet_table(path: Path, container: InputContainer, stream: VideoStream
         is_interlaced=bool(first.interlaced_frame),
         picture=describe_picture(first, stream),
         first_position=first.pts or 0,
+        refused_packets=refused_packets,
         rows=rows,
     )
-
-
-def _first_frame(stream: VideoStream, packet: "av.Packet[VideoStream] | None") -> av.VideoFrame | None:
-    with contextlib.suppress(av.FFmpegError):  # a recording can start in the middle of a GOP, or with a bad picture
-        return next(iter(stream.codec_context.decode(packet)), None)
-    return None
 
 
 def _demux(container: InputContainer, stream: VideoStream) -> Iterator[tuple["av.Packet[Any]", bool]]:

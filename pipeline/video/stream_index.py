@@ -41,7 +41,9 @@ def index_stream(path: Path, table: PacketTable, deadline_seconds: float) -> Vid
     if broken.mean() > _MAX_BROKEN_SHARE:
         raise damaged(path, f"{broken.sum()} of its {len(table)} packets are broken")
     # Some decoders start without a keyframe, and predict from grey.
-    broken[keyframes[0]] |= not table["is_key"][keyframes[0]] and not table["is_intra"][keyframes[0]]
+    broken[keyframes[0]] |= (
+        not table["is_key"][: table.first_position + 1].any() and not table["is_intra"][keyframes[0]]
+    )
 
     is_retimed = is_decoded or not np.array_equal(ticks, order.ticks - order.ticks[0]) or _lacks_own_times(table)
     packet_pts = _rank_packets(len(table), positions) if is_retimed else table["pts"].astype(np.int64)

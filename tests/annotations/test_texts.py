@@ -21,6 +21,11 @@ def test_utf8_is_read_with_or_without_a_byte_order_mark(tmp_path, kind, encoding
     assert read(tmp_path / "nouns") == ["cup", "jalapeño"]
 
 
+def test_a_no_break_space_is_a_space(tmp_path):
+    (tmp_path / "nouns").write_text("id,key\n0,olive\xa0oil\xa0\n", "utf-8")
+    assert READERS["table"][1](tmp_path / "nouns") == ["olive oil"]
+
+
 @pytest.mark.parametrize("kind", READERS)
 @pytest.mark.parametrize(
     ("encoding", "word", "line"), [("cp1252", "jalapeño", 3), ("utf-16", "jalapeño", 1), ("utf-16-le", "pepper", 1)]

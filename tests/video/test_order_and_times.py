@@ -100,6 +100,26 @@ def test_a_transport_stream_that_starts_inside_a_gop_starts_at_its_first_keyfram
     assert numbers_at(path, range(38)) == list(range(12, 50))
 
 
+def test_a_cut_stream_with_intra_refresh_starts_where_a_plain_decode_does(tmp_path):
+    whole = encode(tmp_path / "a.ts", options=x264(12, 0, "intra-refresh=1:ref=1"), count=90)
+    path = remux(whole, tmp_path / "b.ts", lambda packets: packets[5:])
+    assert torch.equal(read_frames(path, read_index(path).frame_seconds).pixels, plain_decode(path))
+
+
+@pytest.mark.parametrize("codec", ["msmpeg4v3", "mpeg4", "libvpx", "libx264"])
+def test_an_avi_without_an_index_is_not_entered_between_keyframes(tmp_path, codec):
+    path = encode(tmp_path / "a.avi", codec, {"g": "12"}, count=150)
+    data = path.read_bytes().partition(b"idx1")[0]
+    path.write_bytes(data[:4] + bytes(4) + data[8:])  # as a recording that was never closed
+    picks = np.array([5, 70, 149])
+    assert torch.equal(read_frames(path, picks / 25).pixels, plain_decode(path)[picks])
+
+
+def test_a_palette_holds_for_the_frames_after_it(tmp_path):
+    path = ffmpeg("-i", encode(tmp_path / "a.mp4"), "-c:v", "rawvideo", "-pix_fmt", "pal8", tmp_path / "a.avi")
+    assert torch.equal(read_frames(path, [1]).pixels[0], plain_decode(path)[25])
+
+
 def test_vp8s_invisible_pictures_are_not_frames(tmp_path):
     source = ("-i", encode(tmp_path / "source.mp4"), "-c:v", "libvpx", "-auto-alt-ref", 1, "-lag-in-frames", 16)
     for number in (1, 2):
