@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from naopipe.annotations.errors import InputError
+from naopipe.annotations.texts import read_text
 
 MAX_TABLE_BYTES = 256 * 2**20  # EK-100's largest table has 9 MB
 _SEPARATORS = ",;\t|"
@@ -27,8 +28,8 @@ class Row:
     cells: list[str]
 
     def text(self, column: str) -> str:
-        """The cell without surrounding space; empty if the file has no such column."""
-        return self.cells[self.columns[column]].strip() if column in self.columns else ""
+        """The cell with plain spaces and none around it; empty if the file has no such column."""
+        return self.cells[self.columns[column]].replace("\xa0", " ").strip() if column in self.columns else ""
 
     def error(self, column: str, remedy: str) -> InputError:
         return InputError(f"{self.path}, line {self.line}: {column} is {self.text(column)[:80]!r}; {remedy}.")
@@ -76,7 +77,7 @@ def read_rows(path: Path, required: Sequence[str], aliases: Mapping[str, str] | 
         raise InputError(f"{path} does not exist. Check the path, or download the file.")
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise InputError(f"{path} is larger than {MAX_TABLE_BYTES >> 20} MiB, the limit for a table. Split it.")
-    lines = io.StringIO(path.read_text(encoding="utf-8-sig", errors="replace")).readlines()
+    lines = io.StringIO(read_text(path)).readlines()
     header_line, separator, names = _find_header(path, lines, required, aliases or {})
     columns = {name: position for position, name in enumerate(names) if name}
     width = max(columns.values()) + 1

@@ -1,9 +1,10 @@
-"""Decoding with decord, where the packet index shows that it is exact."""
+"""Decodes with decord, where the packet index shows that it is exact."""
 
 import atexit
 import contextlib
 import importlib.util
 import io
+import itertools
 import json
 import math
 import os
@@ -17,8 +18,10 @@ import torch
 from torch import Tensor
 
 from naopipe.annotations.errors import VideoError
-from naopipe.pipeline.video.index import VideoIndex, damaged
-from naopipe.pipeline.video.plan import Run
+from naopipe.pipeline.video import pyav_reader
+from naopipe.pipeline.video.packet_table import PacketTable
+from naopipe.pipeline.video.plan import Segment
+from naopipe.pipeline.video.video_index import VideoIndex
 
 _WORKER = Path(__file__).with_name("decord_worker.py")
 _BATCH_BYTES = 200 * 2**20
@@ -27,11 +30,14 @@ os.register_at_fork(after_in_child=_idle_workers.clear)
 
 
 def obstacle(index: VideoIndex) -> str | None:
-    """Why decord must not read this video, if there is a reason."""
+    """Returns the reason why decord must not read the video of `index`, or None."""
     pts, picture = index.packet_pts[index.frame_positions], index.picture
     steps = np.diff(pts)
     obstacles = {
         "decord is not installed (it has wheels for x86-64 only)": not importlib.util.find_spec("decord"),
+        f"decord is not used for this video, since {index.irregularity}": index.irregularity,
+        "decord may choose another of the video streams": isinstance(index.source, PacketTable)
+        and index.source.stream_count > 1,
         f"decord seeks to wrong frames in {index.codec}": index.codec not in ("h264", "vp9"),
         "decord returns frames from the future in open GOPs": not index.closed_gops,
         "decord counts the frames that an edit list hides": len(pts) < len(index.packet_pts),
@@ -45,12 +51,23 @@ def obstacle(index: VideoIndex) -> str | None:
     return next((reason for reason, applies in obstacles.items() if applies), None)
 
 
-def read_runs(index: VideoIndex, runs: Sequence[Run], threads: int, deadline_seconds: float) -> Generator[Tensor]:
-    """The runs' frames in order: uint8, H x W x 3."""
+def read_segments(
+    index: VideoIndex, segments: Sequence[Segment], threads: int, deadline_seconds: float
+) -> Generator[Tensor]:
+    """Yields the wanted frames in order: uint8, H x W x 3.
+
+    Args:
+        index: The video.
+        segments: The plan.
+        threads: How many decord may use.
+        deadline_seconds: The longest wait for a batch of frames, after which decord's process is killed.
+    """
     shape = (*index.size, 3)
     most = max(1, _BATCH_BYTES // math.prod(shape))
     batches = [
-        run.frame_indices[at : at + most].tolist() for run in runs for at in range(0, len(run.frame_indices), most)
+        segment.frame_indices[at : at + most].tolist()
+        for segment in segments
+        for at in range(0, len(segment.frame_indices), most)
     ]
     request = {
         "path": str(index.path),
@@ -65,9 +82,12 @@ def read_runs(index: VideoIndex, runs: Sequence[Run], threads: int, deadline_sec
     try:
         worker.stdin.write(json.dumps(request).encode() + b"\n")
         worker.stdin.flush()
-        for _ in range(sum(map(len, batches))):
-            if complaint := worker.stdout.readline().decode().strip():
-                raise damaged(index.path, complaint)
+        for done in range(sum(map(len, batches))):
+            if worker.stdout.readline().strip():
+                # decord reads ahead, so its complaint may be of a picture that no wanted frame needs. PyAV can tell.
+                _end(worker)
+                yield from itertools.islice(pyav_reader.read_segments(index, segments, threads), done, None)
+                return
             pixels = np.empty(shape, np.uint8)
             if worker.stdout.readinto(pixels.data) < pixels.size:
                 raise VideoError(f"{index.path}: decord crashed or stalled. Try --decoder pyav.")
