@@ -1,30 +1,43 @@
-"""The data sets, by name."""
+"""The data set readers, by name."""
 
+import inspect
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
+from typing import Any
 
-from naopipe.annotations.ego4d import EGO4D, read_ego4d
-from naopipe.annotations.egtea import read_egtea
-from naopipe.annotations.ek55 import read_ek55
-from naopipe.annotations.ek100 import read_ek100
-from naopipe.annotations.errors import InputError
+from naopipe.annotations.own_datasets import read_own_dataset
+from naopipe.annotations.registry import Registry
 from naopipe.annotations.rulstm import is_rulstm, read_rulstm
 from naopipe.annotations.samples import SampleTable
 
-_READERS = {"ek100": read_ek100, "ek55": read_ek55, "egtea": read_egtea}
-DATASETS = [*_READERS, EGO4D]
+DATASETS = Registry[Callable[..., Any]](
+    "data set",
+    {
+        "ek100": "naopipe.annotations.ek100:read_ek100",
+        "ek55": "naopipe.annotations.ek55:read_ek55",
+        "egtea": "naopipe.annotations.egtea:read_egtea",
+        "ego4d-sta": "naopipe.annotations.ego4d:read_ego4d",
+    },
+)
 
 
 def read_dataset(
     name: str, path: Path, splits: Sequence[str] = (), at_hand: Callable[[], Collection[str]] = tuple
 ) -> tuple[SampleTable, list[str]]:
-    """The table of every split at `path`, and the splits to work on: by default the labelled ones.
+    """Returns the table of every split at `path`, and the splits to work on.
 
-    `at_hand` gives the names of the videos that can be had, in lower case. RULSTM's splits are known by their
-    `actions.csv`.
+    Args:
+        name: A data set of `DATASETS`, or the user's own reader as `FILE.py:NAME` or `module:NAME`.
+        path: The annotations. RULSTM's splits of a data set are known by their `actions.csv`.
+        splits: By default the labelled ones.
+        at_hand: Lists, in lower case, the videos that can be had. It is called for a reader with this parameter.
     """
-    if name == EGO4D:
-        return read_ego4d(path, splits, at_hand())
-    if name not in _READERS:
-        raise InputError(f"There is no data set {name!r}. Choose from: {', '.join([*_READERS, EGO4D])}.")
-    return read_rulstm(name, path, splits) if is_rulstm(path) else _READERS[name](path, splits)
+    member = DATASETS.find(name)
+    if member.digest:
+        return read_own_dataset(member, path, splits)
+    if is_rulstm(name, path):
+        return read_rulstm(name, path, splits)
+    reader = member.load()
+    extra = {"at_hand": at_hand()} if "at_hand" in inspect.signature(reader).parameters else {}
+    table, chosen = reader(path, splits, **extra)
+    return table, chosen

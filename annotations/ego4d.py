@@ -121,11 +121,11 @@ def read_ego4d(path: Path, splits: Sequence[str] = (), at_hand: Collection[str] 
             table.samples.append(_read_sample(files[split], split, record, document.info, table, at_hand))
     if len({sample.id for sample in table.samples}) < len(table.samples):
         raise InputError(f"{folder.path}: two splits share a uid. Use the files of one version.")
-    drop_empty_boxes(table)
+    table.notes.extend(_drop_empty_boxes(table))
     return table, chosen
 
 
-def drop_empty_boxes(table: SampleTable) -> list[str]:
+def _drop_empty_boxes(table: SampleTable) -> list[str]:
     """Removes from `table` the objects whose box covers none of the frame, and returns sentences that count them.
 
     A training sample that loses all its objects goes too. Any other stays, since a submission must answer every uid.

@@ -1,6 +1,5 @@
 """Finding videos and annotation files in a download, whichever official tree it follows."""
 
-import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,13 +7,12 @@ from pathlib import Path
 
 from naopipe.annotations.errors import InputError
 from naopipe.annotations.file_kinds import VIDEO_SUFFIXES
-from naopipe.annotations.numbered_images import find_sequence, holds_images
+from naopipe.annotations.numbered_images import holds_images
 from naopipe.annotations.samples import TEST
 from naopipe.annotations.tables import Row, read_rows
 from naopipe.annotations.video_search import is_epic_id, search, video_name
 
 __all__ = [
-    "VIDEO_SUFFIXES",
     "Folder",
     "FoundVideos",
     "choose_splits",
@@ -22,7 +20,6 @@ __all__ = [
     "find_files",
     "find_videos",
     "find_videos_by_id",
-    "list_images",
     "video_name",
 ]
 
@@ -104,11 +101,6 @@ def find_videos_by_id(root: Path, video_ids: Collection[str]) -> dict[str, Path]
         video_id: _only_one(video_id, [path for path in paths if _preference(path) == best[video_id]])
         for video_id, paths in found.items()
     }
-
-
-def list_images(folder: Path) -> list[Path]:
-    """Lists the images that are the frames of the video in `folder`, in order."""
-    return [folder / name for name in find_sequence(os.listdir(folder), folder).values()]  # noqa: PTH208
 
 
 def _preference(video: Path) -> int:

@@ -33,8 +33,8 @@ _RULES: dict[str, dict[str, Any]] = {
 _TEST_FILES = {TEST: "test_timestamps.csv", "test_seen": "test_seen.csv", "test_unseen": "test_unseen.csv"}
 
 
-def is_rulstm(path: Path) -> bool:
-    return (path.parent if path.is_file() else path).joinpath("actions.csv").is_file()
+def is_rulstm(dataset: str, path: Path) -> bool:
+    return dataset in _CLASSES and (path.parent if path.is_file() else path).joinpath("actions.csv").is_file()
 
 
 def read_rulstm(dataset: str, path: Path, splits: Sequence[str] = ()) -> tuple[SampleTable, list[str]]:

@@ -19,7 +19,7 @@ from naopipe.pipeline.extraction.stage import extraction
 from naopipe.pipeline.jobs.plan import Plan, plan
 from naopipe.pipeline.jobs.request import Request
 from naopipe.pipeline.store.publishing import begin_job
-from naopipe.pipeline.store.records import Record, Source
+from naopipe.pipeline.store.records import READER_REVISION, Record, Source
 
 ROOT = SCRATCH / "bookkeeping"
 NOUNS = [f"noun{number}" for number in range(300)]
@@ -54,7 +54,9 @@ def fill(job: Plan, rows: dict[str, dict[str, np.ndarray]]) -> None:
             sources, cutoffs = {"video": Source.at(path).record()}, manifest.cutoff_seconds(video_id)
             with manifest.product(kind).writer(video_id, len(cutoffs)) as writer:
                 writer.append(rows[kind])
-                writer.publish(Record(sources, list(cutoffs), cutoffs, 1080, 1920, 36000, 600, made_with))
+                writer.publish(
+                    Record(sources, list(cutoffs), cutoffs, 1080, 1920, 36000, 600, made_with, reader=READER_REVISION)
+                )
 
 
 def timed(title: str, *arguments: str) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.footage import SCRATCH
 from naopipe.annotations.labels import LabelSet
-from naopipe.annotations.layout import VIDEO_SUFFIXES, find_files
+from naopipe.annotations.layout import find_videos_by_id
 from naopipe.annotations.references import read_truth_csv
 from naopipe.annotations.tables import read_rows
 from naopipe.cli.review_printing import share_text
@@ -41,7 +41,7 @@ def link_inputs(data: Path, part: str) -> tuple[Path, Path]:
     """A folder of the part's videos, and one of its annotations."""
     video_ids = {row.text("video_id") for row in read_rows(TRUTH, ["part"]) if row.text("part") == part}
     videos, annotations = SCRATCH / "labels" / part / "videos", SCRATCH / "labels" / part / "annotations"
-    links = {videos / path.name: path for path in find_files(data, video_ids, VIDEO_SUFFIXES).values()}
+    links = {videos / path.name: path for path in find_videos_by_id(data, video_ids).values()}
     links |= {annotations / path.name: path for path in (data / "annotations").iterdir()}
     if part == "added":
         del links[annotations / "EPIC_100_validation.csv"]

@@ -27,6 +27,7 @@ def curate_ek100(
     splits: options.Splits = None,
     method: Annotated[Method | None, Option(help="How boxes are found.", show_default="paper")] = None,
     gap: options.Gap = None,
+    image_rate: options.ImageRate = None,
     detectors: Annotated[
         list[str] | None, Option("--detector", help=f"One for objects, one for hands, or both: {options.SPECS}.")
     ] = None,
@@ -50,7 +51,7 @@ def curate_ek100(
     from naopipe.pipeline.jobs.request import Request
 
     overrides: Overrides = {
-        "clip": {"gap_seconds": gap},
+        "clip": {"gap_seconds": gap, "image_rate": image_rate},
         "curation": {"method": method and method.value, "class_file": class_file, "corrections": corrections}
         | assign_roles(detectors or ()),
         "compute": {"device": device, "decoder": decoder},
@@ -92,6 +93,7 @@ def report(
     out: Annotated[Path | None, Option(help="The page's folder.", show_default="report, in the store or run")] = None,
     splits: Annotated[list[str] | None, Option("--split", help="Repeat for several splits of labels.")] = None,
     frames: Annotated[int, Option(min=0, help="The most frames to show.")] = 2000,
+    image_rate: options.ImageRate = None,
     model: options.OwnModel = None,
     device: options.Device = None,
 ) -> None:
@@ -105,12 +107,22 @@ def report(
         if splits and splits[1:]:
             raise InputError("A run's report is on one split. Give --split once.")
         result = report_run(
-            run, store=store, videos=videos, out=out, split=split, frames=frames, model=model, device=device or "auto"
+            run,
+            store=store,
+            videos=videos,
+            out=out,
+            split=split,
+            frames=frames,
+            model=model,
+            device=device or "auto",
+            frame_rate=image_rate,
         )
     elif store:
         from naopipe.pipeline.review.curation import report_curation
 
-        result = report_curation(store, videos=videos, out=out, splits=splits or (), frames=frames)
+        result = report_curation(
+            store, videos=videos, out=out, splits=splits or (), frames=frames, frame_rate=image_rate
+        )
     else:
         raise InputError("Give --store for a report on its labels, or --run for one on a training run.")
     review_printing.report(result, had_videos=bool(videos))

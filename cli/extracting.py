@@ -21,6 +21,7 @@ def extract_features(
     dataset: options.DatasetName = "ek100",
     splits: options.Splits = None,
     gap: options.Gap = None,
+    image_rate: options.ImageRate = None,
     detector: Annotated[str | None, Option(help=f"none, {options.SPECS}.")] = None,
     backbone: Annotated[
         str | None, Option(help="hf:MODEL_ID, a file or URL of Video Swin-T weights, or your own as FILE.py:NAME.")
@@ -50,7 +51,7 @@ def extract_features(
     from naopipe.pipeline.jobs.request import Request
 
     overrides: Overrides = {
-        "clip": {"gap_seconds": gap, "frames": window, "frames_per_second": fps},
+        "clip": {"gap_seconds": gap, "frames": window, "frames_per_second": fps, "image_rate": image_rate},
         "extraction": {"detector": detector, "backbone": backbone, "views": views},
         "windows": {"stride": stride, "pooled": pooled},
         "compute": {"device": device, "decoder": decoder},

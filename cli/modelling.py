@@ -110,7 +110,7 @@ def evaluate(
 
 
 def predict(
-    video: Annotated[Path, Argument(help="Any video file.")],
+    video: Annotated[Path, Argument(help="A video file, or a folder or tar of numbered images.")],
     run: Annotated[Path, Option(help="A NAOGAT run's folder.")],
     out: Annotated[Path, Option(help="The folder for <video>-predictions.json and .mp4.")] = Path(),
     every: Annotated[float, Option(help="Seconds from one prediction to the next.")] = 0.25,
@@ -118,22 +118,33 @@ def predict(
     store: Annotated[Path | None, Option(help="The store, which only runs of release 0.3.0 or earlier need.")] = None,
     backbone: Annotated[str | None, Option(help="Its weights, if they have moved.")] = None,
     detector: Annotated[str | None, Option(help="Its weights, if they have moved or the run used files.")] = None,
+    image_rate: options.ImageRate = None,
     device: options.Device = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Slide a trained model over a video: the next object's box, noun, verb and time to contact."""
+    from naopipe.annotations.layout import video_name
     from naopipe.model.prediction import predict_video
 
-    listing, drawing = (out / f"{video.stem}-predictions{suffix}" for suffix in (".json", ".mp4"))
+    listing, drawing = (out / f"{video_name(video)}-predictions{suffix}" for suffix in (".json", ".mp4"))
     options.require_free(overwrite, listing, drawing if draw else None)
     found = predict_video(
-        video, run, every_seconds=every, store=store, backbone=backbone, detector=detector, device=device or "auto"
+        video,
+        run,
+        every_seconds=every,
+        store=store,
+        backbone=backbone,
+        detector=detector,
+        device=device or "auto",
+        frame_rate=image_rate,
     )
     found.write_json(listing)
     checkpoint = found.origin["checkpoint"]
     print(
         f"{len(found.moments)} predictions of run {run}, {checkpoint['file']} (epoch {checkpoint['epoch']}): {listing}"
     )
+    if found.damaged_count:
+        print(f"{found.damaged_count} more would need a frame that cannot be decoded, and are left out.")
     if draw:
         found.write_video(drawing)
         print(f"Drawn in: {drawing}")

@@ -12,12 +12,13 @@ SPECS = (
     "faster-rcnn:WEIGHTS, hand-object:WEIGHTS, detectron2:CONFIG,WEIGHTS, hf:MODEL_ID, precomputed:DIR or FILE.py:NAME"
 )
 
-Videos = Annotated[Path, Option(help="The videos: either official tree, a flat folder or one file.")]
+Videos = Annotated[Path, Option(help="The videos: a folder of files or of frame folders, at any depth, or one video.")]
 Annotations = Annotated[Path, Option(help="The folder with the official EPIC_100_*.csv files.")]
 DatasetName = Annotated[
     str,
     Option(
-        "--dataset", help=f"What the annotations are of: {', '.join(DATASETS)}, or your own reader as FILE.py:NAME."
+        "--dataset",
+        help=f"What the annotations are of: {', '.join(DATASETS.members)}, or your own reader as FILE.py:NAME.",
     ),
 ]
 OwnModel = Annotated[
@@ -34,6 +35,9 @@ Splits = Annotated[
     list[str] | None, Option("--split", help="Repeat for several.", show_default="every labelled split found")
 ]
 Gap = Annotated[float | None, Option(help="Seconds between the last frame and the action.", show_default="1")]
+ImageRate = Annotated[
+    float | None, Option(help="Images per second in a folder or tar of frames.", show_default="EPIC-KITCHENS' own")
+]
 Preset = Annotated[str, Option(help="default, paper or small.")]
 ConfigFile = Annotated[Path | None, Option("--config", help="A TOML file of settings that override the preset.")]
 Device = Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.", show_default="auto")]

@@ -21,7 +21,8 @@ from naopipe.model.runs.folder import Run
 from naopipe.pipeline.extraction.replay import Replay
 from naopipe.pipeline.loaders.clips import Clip
 from naopipe.pipeline.runtime.progress import progress_bar
-from naopipe.pipeline.video.index import read_index
+from naopipe.pipeline.video.errors import DamagedPictureError
+from naopipe.pipeline.video.index import VideoIndex, read_index
 from naopipe.pipeline.video.overlay import Caption, write_overlay
 
 _KEPT_OBJECTS = 5
@@ -29,14 +30,20 @@ _KEPT_OBJECTS = 5
 
 @dataclass(frozen=True)
 class VideoPredictions:
-    video: Path
+    index: VideoIndex
     moments: list[dict[str, Any]]
     """Each has `seconds`, the time of its last observed frame, and `objects`, the likeliest first."""
     origin: dict[str, Any]
     """The `run` and the `checkpoint` that made them."""
+    damaged_count: int = 0
+    """How many predictions are left out, because they need a frame that cannot be decoded."""
+
+    @property
+    def video(self) -> Path:
+        return self.index.path
 
     def write_json(self, path: str | Path) -> None:
-        height, width = read_index(self.video).size
+        height, width = self.index.size
         document = {"video": self.video.name, "width": width, "height": height} | self.origin
         write_text(Path(path), json.dumps(document | {"predictions": self.moments}, indent=1) + "\n")
 
@@ -50,9 +57,7 @@ class VideoPredictions:
                 f"{best['verb']} {spoken(best['noun'])} in {best['time_to_contact']:.2f} s ({best['score']:.0%})",
             )
 
-        write_overlay(
-            read_index(self.video), [caption(each["seconds"], each["objects"][0]) for each in self.moments], Path(path)
-        )
+        write_overlay(self.index, [caption(each["seconds"], each["objects"][0]) for each in self.moments], Path(path))
 
 
 def predict_video(
@@ -64,17 +69,19 @@ def predict_video(
     backbone: str | None = None,
     detector: str | None = None,
     device: str = "auto",
+    frame_rate: float | None = None,
 ) -> VideoPredictions:
     """Slides a trained NAOGAT over a video. It needs the run's folder and the weights that made its features.
 
     Args:
-        video: Any video file.
+        video: A video file, or a folder or tar of numbered images.
         run: The run's folder.
         every_seconds: The time from one prediction to the next.
         store: Only for a run of release 0.3.0 or earlier that has not been evaluated since, if its store has moved.
         backbone: Where the backbone's weights are, if they have moved.
         detector: The same for the detector, or the detector that made a run's files of detections.
         device: "auto", "cpu", "cuda" or "cuda:N".
+        frame_rate: The images per second of a folder or tar. Those of EPIC-KITCHENS need none.
     """
     if not 0.01 <= every_seconds <= 3600:
         raise InputError(f"--every is {every_seconds:g}. Give 0.01 to 3600 seconds.")
@@ -85,7 +92,7 @@ def predict_video(
     state = folder.load_best(model := build_naogat(record))
     if not state.history[-1]["losses"]["noun"]:
         raise InputError(f"{run} was trained without any box, so it finds no objects. Train it with --labels.")
-    index, table = read_index(Path(video)), record.dataset
+    index, table = read_index(Path(video), frame_rate=frame_rate), record.dataset
     replay = Replay(record.features[0], backbone, detector, device)
     model.to(replay.engine.hardware.device).eval()
 
@@ -96,7 +103,7 @@ def predict_video(
     ]
     # EK-100's time to contact is a constant, so the model has not learnt it: it is the gap.
     gap_seconds = None if table.has_objects else record.features[0].gap_seconds
-    moments = []
+    moments: list[dict[str, Any]] = []
     with progress_bar(MofNCompleteColumn()) as progress:
         bar = progress.add_task("predict", total=len(ends))
 
@@ -104,8 +111,16 @@ def predict_video(
             moments.append(_describe(clip, best_objects(model(clip)), table.vocabulary, gap_seconds))
             progress.advance(bar)
 
-        replay.slide(index, ends, look)
-    return VideoPredictions(Path(video), moments, {"run": str(run), "checkpoint": state.name_checkpoint()})
+        try:
+            replay.slide(index, ends, look)
+        except DamagedPictureError:
+            if not (undamaged := replay.undamaged(index, ends)):
+                raise
+            moments.clear()
+            progress.reset(bar, total=len(undamaged))
+            replay.slide(index, undamaged, look)
+    origin = {"run": str(run), "checkpoint": state.name_checkpoint()}
+    return VideoPredictions(index, moments, origin, len(ends) - len(moments))
 
 
 def _describe(

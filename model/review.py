@@ -43,6 +43,7 @@ def report_run(
     out: str | Path | None = None,
     split: str | None = None,
     frames: int = 2000,
+    frame_rate: float | None = None,
     model: str | None = None,
     device: str = "auto",
 ) -> Report:
@@ -50,6 +51,7 @@ def report_run(
 
     Args:
         videos: The videos, for the frames that no earlier report has saved.
+        frame_rate: The images per second of frame folders. Those of EPIC-KITCHENS need none.
         out: The folder for `index.html`; by default `report` in the run's.
         frames: The most actions that the gallery shows.
     """
@@ -65,7 +67,7 @@ def report_run(
         (row, sample): Moment(sample.video_id, sample.cutoff_seconds(features[0].gap_seconds), may_be_late=True)
         for row, sample in spread(showable, frames)
     }
-    pictures, boxes = save_pictures(chosen.values(), videos, page.parent), _Boxes(evaluation)
+    pictures, boxes = save_pictures(chosen.values(), videos, page.parent, frame_rate), _Boxes(evaluation)
     cards = [
         {"id": sample.id, "picture": moment.file} | _describe(evaluation, rankings, row, sample) | boxes.of(sample)
         for (row, sample), moment in chosen.items()

@@ -63,7 +63,7 @@ class Extraction(Stage):
         feeds, made_with = [], dict[str, Any](backbone=self.backbone.spec)
         if writer := work.writers.get(self.feature_kind):
             writer.append({"frame_seconds": work.frame_seconds, "padded": work.rows.padded})
-            feeds.append(self.encoder.feed(work.rows.frame_indices, writer.append))
+            feeds.append(self.encoder.feed(work.rows.frame_indices, writer.append, work.index.display_size))
         if self.detection_kind in work.writers:
             feed, about = self.detection_feed(work)
             feeds.append(feed)

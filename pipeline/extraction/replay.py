@@ -5,9 +5,11 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
+import numpy as np
 import torch
 
 from naopipe.annotations.errors import InputError
+from naopipe.annotations.layout import video_name
 from naopipe.pipeline.backbones import sources as backbones
 from naopipe.pipeline.config.settings import ClipSettings, ComputeSettings
 from naopipe.pipeline.detectors import specs as detectors
@@ -56,6 +58,12 @@ class Replay:
             self._detector, self._count = found, features.recipes[DETECTIONS]["count"]
             self._last_step_only = features.models[DETECTIONS].get("last_step_only", False)
 
+    def undamaged(self, index: VideoIndex, end_seconds: Sequence[float]) -> list[float]:
+        """Returns the ends whose clips need no bad picture. Finding out takes a pass over the video."""
+        frame_indices, _ = clip_frames(index, end_seconds, self._clip)
+        is_damaged = np.isin(frame_indices, self.engine.find_damaged(index, frame_indices))
+        return [end for end, frames in zip(end_seconds, is_damaged, strict=True) if not frames.any()]
+
     def slide(self, index: VideoIndex, end_seconds: Sequence[float], look: Callable[[Clip], None]) -> None:
         """Calls `look` with a batch of one clip for each end in turn, on the engine's device."""
         (frame_indices, padded), rows = clip_frames(index, end_seconds, self._clip), iter(range(len(end_seconds)))
@@ -75,7 +83,7 @@ class Replay:
 
         feeds = [self._encoder.feed(frame_indices, partial(take, queues[0]))]
         if self._detector:
-            facts = VideoFacts(index.path.stem, index.duration_seconds, len(index.frame_seconds))
+            facts = VideoFacts(video_name(index.path), index.duration_seconds, len(index.frame_seconds))
             source = self._detector if self._detector.digest else self._find(video_ids=[facts.video_id])
             detector, steps = source.load(self.engine.hardware).for_video(facts), step_ends(frame_indices, self._stride)
             write = partial(take, queues[1])

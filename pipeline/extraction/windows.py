@@ -1,6 +1,5 @@
 """Extraction of sliding windows: over whole videos, or over the seconds before each annotated action."""
 
-import contextlib
 import functools
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from naopipe.annotations.errors import InputError, VideoError
+from naopipe.annotations.errors import InputError
 from naopipe.annotations.samples import Sample
 from naopipe.pipeline.config.settings import WindowSettings
 from naopipe.pipeline.extraction.base import Extraction
@@ -53,7 +52,15 @@ class WindowExtraction(Extraction):
         return 9 * self.clip.frames + (_POOLED_ROW_BYTES if self.windows.pooled else self.map_bytes[0])
 
     def estimate_rows(self, kind: str, video_id: str, samples: Sequence[Sample]) -> int:
-        return len(self._ends(samples, 0 if self.inputs.splits else _listed_seconds(self.inputs.videos[video_id]))[0])
+        seconds = 0 if self.inputs.splits else _listed_seconds(self.inputs.videos[video_id], self.clip.image_rate)
+        return len(self._ends(samples, seconds)[0])
+
+    def was_misread(self, kind: str, video: Path) -> bool:
+        """That revision also cropped as if every pixel were square."""
+        from naopipe.pipeline.video.earlier_reader import has_square_pixels
+
+        is_cropped = kind == WINDOWS and self.windows.crop == "centre"
+        return (is_cropped and not has_square_pixels(video)) or super().was_misread(kind, video)
 
     def choose_rows(self, samples: Sequence[Sample], index: "VideoIndex") -> Rows:
         ends, spans = self._ends(samples, index.duration_seconds)
@@ -88,10 +95,7 @@ class WindowExtraction(Extraction):
 
 
 @functools.cache
-def _listed_seconds(path: Path) -> float:
-    """What the header says, for estimates. A bad file is reported when its turn comes."""
-    from naopipe.pipeline.video.index import open_video
+def _listed_seconds(path: Path, image_rate: float | None) -> float:
+    from naopipe.pipeline.video.index import listed_seconds  # which imports FFmpeg
 
-    with contextlib.suppress(VideoError), open_video(path) as (container, _):
-        return (container.duration or 0) / 1e6
-    return 0
+    return listed_seconds(path, image_rate)

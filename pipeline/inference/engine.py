@@ -22,7 +22,7 @@ from naopipe.pipeline.runtime.hardware import Hardware
 from naopipe.pipeline.runtime.progress import console
 from naopipe.pipeline.runtime.stopwatch import Stopwatch
 from naopipe.pipeline.video import nvdec_reader
-from naopipe.pipeline.video.decoding import Decoding, cores
+from naopipe.pipeline.video.decoding import Decoding, cores, find_damaged_frames
 from naopipe.pipeline.video.frames import Frames
 from naopipe.pipeline.video.index import VideoIndex
 
@@ -87,6 +87,12 @@ class Engine:
             "precision": self.hardware.precision,
             "batch_size": self.batch_size,
         }
+
+    def find_damaged(self, index: VideoIndex, frame_indices: NDArray[np.intp]) -> NDArray[np.intp]:
+        """Decodes these frames, and returns those that are bad pictures or depend on one."""
+        return find_damaged_frames(
+            index, frame_indices, threads=self.decoding.threads, deadline_seconds=self.decoding.deadline_seconds
+        )
 
     def frame_feed(
         self,

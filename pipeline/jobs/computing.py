@@ -3,7 +3,9 @@
 import contextlib
 import threading
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from naopipe.annotations.errors import InputError, VideoError
 from naopipe.annotations.labels import same_proportions
@@ -11,12 +13,14 @@ from naopipe.annotations.samples import SampleTable
 from naopipe.pipeline.detectors.base import VideoFacts
 from naopipe.pipeline.inference.engine import Engine
 from naopipe.pipeline.jobs.plan import Plan
-from naopipe.pipeline.jobs.stage import Work
+from naopipe.pipeline.jobs.request import image_rate
+from naopipe.pipeline.jobs.stage import Rows, Work
 from naopipe.pipeline.runtime.stopwatch import Stopwatch
 from naopipe.pipeline.store.publishing import VideoWriter
-from naopipe.pipeline.store.records import Record, Requirement
+from naopipe.pipeline.store.records import READER_REVISION, Record, Requirement
+from naopipe.pipeline.video.errors import DamagedPictureError
 from naopipe.pipeline.video.index import VideoIndex, read_index
-from naopipe.pipeline.video.lanes import Lane
+from naopipe.pipeline.video.prefetching import Prefetcher
 
 _LENGTH_SLACK_SECONDS = 1.0
 _LENGTH_SLACK_SHARE = 0.01
@@ -32,38 +36,68 @@ def compute_video(
 ) -> None:
     """Makes the `stale` kinds of entry. `successor` is indexed meanwhile, so that the models never wait for that."""
     # Hashing a video takes as long as a good part of the pass, so it runs alongside.
-    hashing = Lane.of(
+    hashing = Prefetcher.of(
         lambda: {kind: {role: each.record() for role, each in stale[kind].sources.items()} for kind in stale}
     )
-    stopwatch, table, deadline_seconds = Stopwatch(), plan.manifest.table, plan.compute.deadline_seconds
+    stopwatch, table = Stopwatch(), plan.manifest.table
     with stopwatch.timing("indexing"):
-        index = read_index(plan.inputs.videos[video_id], apart=True, deadline_seconds=deadline_seconds)
+        index = _read_index(plan, plan.inputs.videos[video_id])
     if successor:
-        threading.Thread(target=_index_quietly, args=(successor, deadline_seconds), daemon=True).start()
+        threading.Thread(target=_index_quietly, args=(plan, successor), daemon=True).start()
     cutoffs = plan.manifest.cutoff_seconds(video_id)
     samples = [sample for sample in plan.manifest.samples[video_id] if index.covers(cutoffs[sample.id])]
     _check_length(table, video_id, index, loses_samples=len(samples) < len(cutoffs))
     _check_shape(table, video_id, index)
-
     length = (index.duration_seconds, len(index.frame_seconds))
     facts = VideoFacts(video_id, *length, table.clip_origins.get(video_id), table.video_sizes.get(video_id))
-    decoding, rows = engine.describe(index), plan.stage.choose_rows(samples, index)
-    work = Work(video_id, index, facts, rows, writer.stage(dict.fromkeys(stale, len(rows))))
-    feeds, made_with = plan.stage.feeds(work) if len(rows) else ([], {})
-    if feeds:
-        engine.feed(index, feeds, stopwatch)
 
-    made_with = decoding | made_with | {"stage_seconds": stopwatch.read()}
+    def fill(rows: Rows) -> dict[str, Any]:
+        work = Work(video_id, index, facts, rows, writer.stage(dict.fromkeys(stale, len(rows))))
+        feeds, made_with = plan.stage.feeds(work) if len(rows) else ([], {})
+        if feeds:
+            engine.feed(index, feeds, stopwatch)
+        return made_with
+
+    decoding, wanted = engine.describe(index), plan.stage.choose_rows(samples, index)
+    rows = wanted.without(index.known_damaged)
+    while True:
+        try:
+            made_with = fill(rows)
+            break
+        except DamagedPictureError:  # some damage shows only in decoding
+            if not len(damaged := engine.find_damaged(index, rows.frame_indices)):
+                raise
+            rows = rows.without(damaged)
+
     sources, now = hashing.take(None), plan.requirements(video_id)
     if any(now[kind] != stale[kind] for kind in stale):
         raise VideoError(f"{index.path} changed while it was read. Run again when it is complete.")
-    about = ([sample.id for sample in rows.samples], cutoffs, *index.size, *length[::-1], made_with)
-    writer.publish({kind: Record(sources[kind], *about, stale[kind].labels) for kind in stale})
+    sample_ids = [sample.id for sample in rows.samples]
+    record = Record(
+        sources={},
+        sample_ids=sample_ids,
+        cutoff_seconds=cutoffs,
+        height=index.size[0],
+        width=index.size[1],
+        frame_count=facts.frame_count,
+        duration_seconds=facts.duration_seconds,
+        made_with=decoding | made_with | {"stage_seconds": stopwatch.read()},
+        damaged_samples=sorted({sample.id for sample in wanted.samples}.difference(sample_ids)),
+        damaged_rows=len(wanted) - len(rows),
+        image_rate=image_rate(index.path, plan.inputs.clip),
+        reader=READER_REVISION,
+    )
+    writer.publish({kind: replace(record, sources=sources[kind], labels=stale[kind].labels) for kind in stale})
 
 
-def _index_quietly(path: Path, deadline_seconds: float) -> None:
+def _read_index(plan: Plan, path: Path) -> VideoIndex:
+    rate = plan.inputs.clip.image_rate
+    return read_index(path, apart=True, deadline_seconds=plan.compute.deadline_seconds, frame_rate=rate)
+
+
+def _index_quietly(plan: Plan, path: Path) -> None:
     with contextlib.suppress(InputError, OSError):  # its own turn reports it
-        read_index(path, apart=True, deadline_seconds=deadline_seconds)
+        _read_index(plan, path)
 
 
 def _check_length(table: SampleTable, video_id: str, index: VideoIndex, *, loses_samples: bool) -> None:
@@ -81,7 +115,7 @@ def _check_length(table: SampleTable, video_id: str, index: VideoIndex, *, loses
 def _check_shape(table: SampleTable, video_id: str, index: VideoIndex) -> None:
     """Fails a cropped or turned copy of an annotated video. A downscaled one will do, since boxes scale."""
     (height, width), (full_height, full_width) = index.size, table.video_sizes.get(video_id, index.size)
-    if not same_proportions(index.size, (full_height, full_width)):
+    if not any(same_proportions(size, (full_height, full_width)) for size in (index.size, index.display_size)):
         raise VideoError(
             f"{index.path} is {width}x{height}, and was annotated at {full_width}x{full_height}. "
             "Use a copy of the same proportions."

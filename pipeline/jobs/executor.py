@@ -10,6 +10,7 @@ from naopipe.annotations.errors import VideoError
 from naopipe.annotations.files import discard
 from naopipe.pipeline.jobs.plan import Plan
 from naopipe.pipeline.store.publishing import VideoWriter, publish_video, video_lock
+from naopipe.pipeline.store.records import READER_REVISION
 
 if TYPE_CHECKING:
     from naopipe.pipeline.inference.engine import Engine
@@ -60,7 +61,7 @@ class LocalExecutor:
 
     def _write(self, video_id: str, writer: VideoWriter) -> None:
         from naopipe.pipeline.jobs.computing import compute_video
-        from naopipe.pipeline.video.trial import try_decoding
+        from naopipe.pipeline.video.crash_check import try_decoding
 
         plan, path = self._plan, self._plan.inputs.videos[video_id]
         requirements = plan.requirements(video_id)
@@ -90,7 +91,8 @@ def restamp(plan: Plan, video_id: str) -> None:
         discard(_deaths_file(plan, video_id))
         requirements = plan.requirements(video_id)
         for kind, entry in plan.current_entries(video_id, requirements).items():
-            entry.restamp(requirements[kind].sources, entry.record.reader)
+            sources = requirements[kind].sources
+            entry.restamp(sources, READER_REVISION if "video" in sources else entry.record.reader)
         plan.manifest.mark_finished(video_id)
 
 

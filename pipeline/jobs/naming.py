@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from naopipe.annotations.layout import video_name
 from naopipe.pipeline.store.kinds import WINDOWS
 from naopipe.pipeline.store.records import Source, SourceRecord
 from naopipe.pipeline.store.root import Store
@@ -30,11 +31,12 @@ def name_videos(paths: Sequence[Path], root: Path, stored: Mapping[str, list[Sou
     namesakes = defaultdict(list)
     for video_id, records in sorted(stored.items()):
         for record in records:
-            namesakes[Path(record["name"]).stem.lower()].append((video_id, record))
+            for name in {record["name"], Path(record["name"]).stem}:  # a folder's name has no suffix to take off
+                namesakes[name.lower()].append((video_id, record))
 
     def recognise(is_same: Callable[[Path, SourceRecord], bool]) -> None:
         for path in (path for path in paths if path not in ids):
-            candidates = (pair for pair in namesakes[path.stem.lower()] if pair[0].lower() not in taken)
+            candidates = (pair for pair in namesakes[video_name(path).lower()] if pair[0].lower() not in taken)
             if video_id := next((video_id for video_id, record in candidates if is_same(path, record)), None):
                 ids[path] = video_id
                 taken.add(video_id.lower())
@@ -42,10 +44,10 @@ def name_videos(paths: Sequence[Path], root: Path, stored: Mapping[str, list[Sou
     recognise(lambda path, record: record.get("path") == os.path.realpath(path))
     recognise(lambda path, record: path.exists() and Source.at(path).matches(record))
     taken |= {video_id.lower() for video_id in stored}
-    counts = Counter(path.stem.lower() for path in paths)
+    counts = Counter(video_name(path).lower() for path in paths)
     for path in (path for path in paths if path not in ids):
         ids[path] = next(
-            name for name in _names(path, root, counts[path.stem.lower()] == 1) if name.lower() not in taken
+            name for name in _names(path, root, counts[video_name(path).lower()] == 1) if name.lower() not in taken
         )
         taken.add(ids[path].lower())
     return {ids[path]: path for path in paths}
@@ -56,8 +58,8 @@ def _names(path: Path, root: Path, is_unique: bool) -> Iterator[str]:
     parts = Path(os.path.abspath(path)).parts[1:]  # noqa: PTH100, since a link is named as the user sees it
     below_root = len(path.relative_to(root).parts)
     if is_unique:
-        yield path.stem
+        yield video_name(path)
     for count in range(max(below_root, 2 if is_unique else 1), len(parts) + 1):
         yield "-".join(parts[-count:]).lstrip(".")
     for number in range(2, 2**31):
-        yield f"{path.stem}-{number}"
+        yield f"{video_name(path)}-{number}"

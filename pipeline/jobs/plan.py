@@ -8,11 +8,11 @@ from typing import Any
 
 from naopipe.annotations.errors import InputError
 from naopipe.pipeline.config.settings import ComputeSettings
-from naopipe.pipeline.jobs.request import Inputs, Request, read_inputs
+from naopipe.pipeline.jobs.request import Inputs, Request, image_rate, read_inputs
 from naopipe.pipeline.jobs.stage import Stage, StageBuilder
 from naopipe.pipeline.store.entries import Entry
 from naopipe.pipeline.store.manifests import Manifest
-from naopipe.pipeline.store.records import Requirement, Source
+from naopipe.pipeline.store.records import READER_REVISION, Requirement, Source
 from naopipe.pipeline.store.root import Product
 from naopipe.pipeline.store.summary import Forecast
 from naopipe.pipeline.weights.downloads import hide_credentials
@@ -73,6 +73,7 @@ class Plan:
                 cutoffs,
                 video | {role: Source.at(file) for role, file in self.stage.input_files(kind, video_id).items()},
                 self.stage.labels_digest(kind, manifest.all_samples.get(video_id, [])),
+                image_rate(path, self.inputs.clip) if path else None,
             )
             for kind in self.stage.kinds
         }
@@ -80,7 +81,9 @@ class Plan:
     def current_entries(self, video_id: str, requirements: Mapping[str, Requirement]) -> dict[str, Entry]:
         """By kind, the video's entries that are up to date."""
         entries = {kind: self.manifest.product(kind).sound_entry(video_id) for kind in requirements}
-        return {kind: each for kind, each in entries.items() if each and requirements[kind].is_met_by(each.record)}
+        return {
+            kind: each for kind, each in entries.items() if each and self._is_current(kind, each, requirements[kind])
+        }
 
     def stale_kinds(self, video_id: str) -> list[str]:
         current = self.current_entries(video_id, self.requirements(video_id))
@@ -113,6 +116,12 @@ class Plan:
             raise InputError(f"{store.path}: {forecast.disk}. Make room, or choose another --store.")
         if self.pending_rows or store.is_writable:
             store.require_writable()
+
+    def _is_current(self, kind: str, entry: Entry, requirement: Requirement) -> bool:
+        if not requirement.is_met_by(entry.record):
+            return False
+        video = requirement.sources.get("video")
+        return entry.record.reader == READER_REVISION or not video or not self.stage.was_misread(kind, video.path)
 
     @cached_property
     def _asked(self) -> Manifest:

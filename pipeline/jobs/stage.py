@@ -98,6 +98,12 @@ class Stage(Protocol):
         """A digest of the labels that shape a video's entry. When it changes, the entry is made again."""
         return ""
 
+    def was_misread(self, kind: str, video: Path) -> bool:
+        """Whether an entry that the reader's first revision made from this video is wrong."""
+        from naopipe.pipeline.video.earlier_reader import was_misread_by_format_1
+
+        return was_misread_by_format_1(video)
+
     def load(self, engine: "Engine", pending: Mapping[str, Sequence[str]]) -> None:
         """Loads the models for the kinds that each pending video needs. Raises `InputError` for unusable weights."""
 

@@ -37,12 +37,14 @@ def report_curation(
     out: str | Path | None = None,
     splits: Sequence[str] = (),
     frames: int = 2000,
+    frame_rate: float | None = None,
 ) -> Report:
     """Writes a page on a store's latest labels, in which boxes can be corrected.
 
     Args:
         store: The store's folder.
         videos: The videos, for the frames that no earlier report has saved.
+        frame_rate: The images per second of frame folders. Those of EPIC-KITCHENS need none.
         out: The folder for `index.html`; by default `report` in the store.
         splits: Which splits to show; by default all that are curated.
         frames: The most actions that the gallery shows.
@@ -59,7 +61,7 @@ def report_curation(
     doubtful = (frames + 1) // 2
     chosen = showable[:doubtful] + spread(showable[doubtful:], frames - doubtful)
     ahead = {label.sample_id: moment_in_action(samples[label.sample_id]) for label in chosen}
-    pictures = save_pictures([*map(_moment, chosen), *ahead.values()], videos, page.parent)
+    pictures = save_pictures([*map(_moment, chosen), *ahead.values()], videos, page.parent, frame_rate)
     cards = [
         _describe(label)
         | {

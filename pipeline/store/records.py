@@ -2,12 +2,17 @@
 
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from stat import S_ISDIR
 from typing import Any, NotRequired, Self, TypedDict
 
 from naopipe.annotations.digests import file_digest, value_digest
+from naopipe.annotations.file_kinds import IMAGE_SUFFIXES
+
+READER_REVISION = 2
+"""Rises when the video reader gives other frames for some files. `video.earlier_reader` tells which files."""
 
 
 class FileRecord(TypedDict):
@@ -25,7 +30,7 @@ class SourceRecord(FileRecord):
 
 @dataclass(frozen=True)
 class Source:
-    """An input file as it is now."""
+    """An input file, or a folder of images, as it is now."""
 
     path: Path
     bytes: int
@@ -35,8 +40,16 @@ class Source:
 
     @classmethod
     def at(cls, path: Path, *, is_hashed: bool = True) -> Self:
+        """A folder's images are each looked at, since writing over one leaves the folder's own dates as they are."""
         stat = path.stat()
-        return cls(path, stat.st_size, [stat.st_mtime_ns, stat.st_ctime_ns], is_hashed)
+        size, modified, changed = stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+        if S_ISDIR(stat.st_mode):
+            size = modified = 0
+            for image in _images_in(path):
+                stat = image.stat()
+                size += stat.st_size
+                modified, changed = max(modified, stat.st_mtime_ns), max(changed, stat.st_ctime_ns)
+        return cls(path, size, [modified, changed], is_hashed)
 
     def matches(self, record: SourceRecord) -> bool:
         """Whether it has the recorded content. A hashed file that was only touched or copied still has."""
@@ -64,7 +77,17 @@ class Source:
 
 @functools.cache
 def _digest(path: Path, *_version: int) -> str:
-    return file_digest(path)
+    if not path.is_dir():
+        return file_digest(path)
+    return value_digest(sorted((image.name, file_digest(path / image.name)) for image in _images_in(path)))
+
+
+def _images_in(folder: Path) -> Iterator[os.DirEntry[str]]:
+    suffixes = tuple(IMAGE_SUFFIXES)
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.lower().endswith(suffixes) and not entry.name.startswith(".") and entry.is_file():
+                yield entry
 
 
 @dataclass(frozen=True)

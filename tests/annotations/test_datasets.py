@@ -5,9 +5,7 @@ from collections import Counter
 import msgspec
 import pytest
 
-from naopipe.annotations import ego4d
 from naopipe.annotations.datasets import read_dataset
-from naopipe.annotations.ego4d import drop_empty_boxes
 from naopipe.annotations.errors import InputError
 from naopipe.annotations.samples import SampleTable
 from naopipe.annotations.truth import read_object_truth
@@ -145,8 +143,7 @@ def test_ego4d_boxes_that_cover_nothing_are_dropped_and_counted_but_still_scored
         ("val_empty", 0, 1),
     ]
     assert [len(objects) for objects in read_object_truth(tmp_path, "validation").values()] == [6, 1]
-    monkeypatch.setattr(ego4d, "drop_empty_boxes", lambda _: [])
-    assert drop_empty_boxes(read_dataset("ego4d-sta", tmp_path)[0]) == [
+    assert table.notes == [
         "In the train split, 5 boxes have no area or lie outside the frame, and are dropped.",
         "In the train split, 1 sample has no box left and is dropped.",
         "In the validation split, 5 boxes have no area or lie outside the frame, and are dropped.",

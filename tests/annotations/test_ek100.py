@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from naopipe.annotations import nao, tables
 from naopipe.annotations.ek100 import read_ek100
 from naopipe.annotations.errors import InputError
-from naopipe.annotations.layout import VIDEO_SUFFIXES, find_files
+from naopipe.annotations.layout import find_videos_by_id
 from naopipe.annotations.nouns import NO_NOUN, match_nouns, read_class_names, spoken
 from naopipe.annotations.samples import Sample, SampleTable
 from naopipe.pipeline.demo.data import write_actions, write_classes
@@ -133,14 +133,14 @@ def test_keys_are_spoken_with_the_head_word_last():
 def test_videos_are_found_in_either_official_tree_or_a_flat_folder(tmp_path, place):
     (tmp_path / place).parent.mkdir(parents=True, exist_ok=True)
     (tmp_path / place).touch()
-    assert find_files(tmp_path, ["P01_01", "P01_02"], VIDEO_SUFFIXES) == {"P01_01": tmp_path / place}
+    assert find_videos_by_id(tmp_path, ["P01_01", "P01_02"]) == {"P01_01": tmp_path / place}
 
 
 def test_two_different_files_for_one_video_are_refused(tmp_path):
     (tmp_path / "P01_01.MP4").touch()
     (tmp_path / "P01_01.mkv").touch()
     with pytest.raises(InputError, match="P01_01 has two files"):
-        find_files(tmp_path, ["P01_01"], VIDEO_SUFFIXES)
+        find_videos_by_id(tmp_path, ["P01_01"])
 
 
 def test_label_files_have_the_documented_columns_and_read_back(tmp_path):

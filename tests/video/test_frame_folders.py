@@ -8,7 +8,6 @@ import pytest
 from PIL import Image
 
 from naopipe.annotations.errors import InputError, VideoError
-from naopipe.annotations.layout import list_images
 from naopipe.pipeline import read_frames
 from naopipe.pipeline.video.crash_check import decode
 from naopipe.pipeline.video.decoding import find_damaged_frames
