@@ -41,11 +41,11 @@ class Decoding:
     device: torch.device = _CPU
     """Where the frames are wanted."""
     threads: int | None = None
-    """By default one for each core that the process may use."""
+    """How many threads decode; by default one for each core that the process may use."""
     deadline_seconds: float = 120.0
     """The longest wait for one frame."""
     spare_cores: int = 0
-    """How many decode beside NVDEC, when that is `auto`'s choice."""
+    """How many cores decode beside NVDEC, when that is `auto`'s choice."""
 
     def choose_decoder(self, index: VideoIndex) -> str:
         """Names the decoder for the video of `index`. One that is forced but would be wrong is refused."""

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from naopipe.annotations.errors import VideoError
+from naopipe.annotations.texts import read_text
 from naopipe.pipeline.detectors import boxes
 from naopipe.pipeline.detectors.base import Detections, VideoFacts
 from naopipe.pipeline.detectors.precomputed.base import StoredDetections
@@ -61,7 +62,7 @@ def _read(path: Path, _version: int) -> tuple[dict[str, dict[int, Tensor]], int]
     by_video: dict[str, dict[int, Tensor]] = defaultdict(dict)
     class_count, uid = 1, None
     try:
-        for uid, objects in json.loads(path.read_bytes()).items():
+        for uid, objects in json.loads(read_text(path)).items():
             rows = [(*each["box"], each["score"], each["noun_category_id"]) for each in objects]
             class_count = max([class_count, *(row[5] + 1 for row in rows)])
             video_id, frame = _UID.findall(uid)[0]
