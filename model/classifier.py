@@ -117,9 +117,10 @@ class ClassifierTask(Task[ClassifierSettings]):
         """Divides the span into equal steps. Each is the mean of its rows, or the last row before it if it has none."""
         values = rows.values[:, -1] if self._array == "maps" else rows.values  # a window's last step
         values = values.reshape(len(values), int(np.prod(values.shape[1:-1])), values.shape[-1])
-        ends = np.linspace(cutoff_seconds - self.settings.span_seconds, cutoff_seconds, self.settings.steps + 1)[1:]
-        stops = rows.seconds.searchsorted(ends + TIME_TOLERANCE_SECONDS, "right")
-        starts = np.minimum([0, *stops[:-1]], stops - 1).clip(min=0)
+        edges = np.linspace(cutoff_seconds - self.settings.span_seconds, cutoff_seconds, self.settings.steps + 1)
+        rows_so_far = rows.seconds.searchsorted(edges + TIME_TOLERANCE_SECONDS, "right")
+        stops = rows_so_far[1:]
+        starts = np.minimum(rows_so_far[:-1], stops - 1).clip(min=0)
         sums = np.concatenate([np.zeros((1, *values.shape[1:])), values.cumsum(0, np.float64)])
         means = (sums[stops] - sums[starts]) / (stops - starts).clip(min=1)[:, None, None]
         return torch.from_numpy(

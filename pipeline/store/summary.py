@@ -103,7 +103,8 @@ def _describe_losses(statuses: Mapping[str, VideoStatus]) -> list[str]:
         records = [entry.record for entry in status.entries.values()]
         undetected += max((each.made_with.get("rows_without_detections", 0) for each in records), default=0)
         if rows := max((each.damaged_rows for each in records), default=0):
-            notes.append(f"{video_id} has damaged frames, and lacks the {rows} clips or windows that need them.")
+            lost = "1 clip or window that needs" if rows == 1 else f"{rows} clips or windows that need"
+            notes.append(f"{video_id} has damaged frames, and lacks the {lost} them.")
     if undetected:
         notes.append(
             f"The file of detections lacks {undetected} samples, which get no boxes. To detect on every sample, "

@@ -158,6 +158,15 @@ def test_detections_of_annotated_frames_alone_do_not_betray_the_neighbouring_sam
     assert clip.scores[-1].any() and not clip.scores[:-1].any()
 
 
+def test_samples_that_the_file_of_detections_lacks_are_counted_with_the_remedy(scenes, tmp_path):
+    folder = shutil.copytree(scenes[0], tmp_path / "copy", ignore=shutil.ignore_patterns("store"))
+    listed = folder / "detections" / "object_detections.json"
+    uids = [each["uid"] for each in json.loads((folder / "annotations/fho_sta_val.json").read_text())["annotations"]]
+    listed.write_text(json.dumps({uid: [] for uid in json.loads(listed.read_text()) if uid not in uids[:3]}))
+    (note,) = extract(folder, ["val"]).notes
+    assert "lacks 3 samples" in note and "--detector faster-rcnn:" in note
+
+
 @pytest.mark.parametrize("switches", [{"motion_dynamics": False}, {"motion_dynamics": False, "object_guidance": False}])
 def test_an_ablation_trains_and_opens_again(scenes, tmp_path, switches):
     trainer(scenes[0], tmp_path, scenes[1], naogat=switches).fit()

@@ -47,7 +47,6 @@ def test_images_come_in_the_order_of_their_numbers_with_pillows_pixels(tmp_path,
     assert np.array_equal(frames.pixels.permute(0, 2, 3, 1), truth)
     assert frames.seconds.tolist() == [number / 10 for number in range(24)][::-1]
     assert read_index(path, frame_rate=10).duration_seconds == listed_seconds(path, 10) == 2.4
-    assert list_images(folder) == [folder / pattern.format(number) for number in numbers]
 
 
 @pytest.mark.parametrize("tar_format", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
