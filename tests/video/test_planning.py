@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from naopipe.annotations.errors import VideoError
 from naopipe.pipeline.config.settings import ClipSettings
-from naopipe.pipeline.extraction.sampling import plan_clips
+from naopipe.pipeline.extraction.sampling import clip_frames
 from naopipe.pipeline.video import pyav_reader
 from naopipe.pipeline.video.decoding import Decoding
 from naopipe.pipeline.video.index import VideoIndex, read_index
@@ -53,8 +53,8 @@ def test_each_segment_holds_what_its_frames_depend_on_and_no_other_disposable_pa
 def test_a_clip_shows_what_is_on_screen_and_nothing_past_its_cutoff(stream, share, rate):
     index, _ = stream
     cutoff = share * index.duration_seconds
-    clips = plan_clips(index, [cutoff], ClipSettings(frames_per_second=rate))
-    for back, seconds, padded in zip(range(15, -1, -1), clips.frame_seconds[0], clips.padded[0], strict=True):
+    (frames,), (padding,) = clip_frames(index, [cutoff], ClipSettings(frames_per_second=rate))
+    for back, seconds, padded in zip(range(15, -1, -1), index.frame_seconds[frames], padding, strict=True):
         time = cutoff - back / rate + 1e-6
         assert seconds == max((shown for shown in index.frame_seconds if shown <= time), default=0)
         assert padded == (time < 0)
