@@ -27,8 +27,9 @@ from naopipe.pipeline.video.frames import Frames
 from naopipe.pipeline.video.index import VideoIndex
 
 _BATCHES_AHEAD = 2
-# Jobs of this many rows take ten minutes or more, against a minute or two of compiling.
-_ROWS_THAT_REPAY_COMPILING = {"cuda": 15_000, "cpu": 3_000}
+# A job of this many rows takes a CPU ten minutes or more, against a minute or two of compiling.
+# On a GPU, the models' thread is the limit, and compiling has gained nothing.
+_ROWS_THAT_REPAY_COMPILING = 3_000
 
 
 @dataclass(frozen=True)
@@ -62,12 +63,12 @@ class Engine:
     def __init__(self, settings: ComputeSettings, rows: int = 0) -> None:
         """Chooses the hardware and the batch size. The job's number of `rows` decides whether compiling pays."""
         hardware = Hardware.choose(settings.device, settings.precision)
-        is_long = rows >= _ROWS_THAT_REPAY_COMPILING[hardware.device.type]
+        is_long = hardware.device.type == "cpu" and rows >= _ROWS_THAT_REPAY_COMPILING
         self.hardware = hardware.compiling(is_long if settings.compile == "auto" else settings.compile)
         on_gpu = hardware.device.type == "cuda"
         if settings.decoder == "nvdec" and not on_gpu:
             raise InputError("The decoder nvdec needs the models on a GPU. Leave out --decoder.")
-        if on_gpu and settings.decoder == "auto" and not nvdec_reader.is_installed():
+        if on_gpu and settings.decoder == "auto" and not nvdec_reader.is_available(hardware.device):
             console.print("Decoding on the CPU. For NVDEC, install naopipe[nvdec] and the driver's video libraries.")
         free_gib = torch.cuda.mem_get_info(hardware.device)[0] / 2**30 if on_gpu else 0
         self.batch_size = settings.batch_size or (32 if free_gib > 36 else 8 if free_gib > 12 else 2)

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from naopipe.annotations.errors import InputError, VideoError
+from naopipe.pipeline.runtime.progress import console
 from naopipe.pipeline.runtime.stopwatch import Stopwatch
 from naopipe.pipeline.video import decord_reader, image_reader, nvdec_check, nvdec_reader, pyav_reader
 from naopipe.pipeline.video.errors import damaged_picture
@@ -31,6 +32,7 @@ _MAX_CPU_THREADS = 32
 _NVDEC_THREADS = 7  # an H100's decoding engines
 _NVDEC_SPEED = 5  # of one engine, in cores
 _sharers = 1
+_explained: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,9 @@ class Decoding:
         else:
             obstacle = nvdec_reader.obstacle(index, self.device) or nvdec_check.find_mismatch(index, self.device)
         if self.decoder == "auto":
+            if obstacle and obstacle not in _explained and nvdec_reader.is_available(self.device):
+                _explained.add(obstacle)
+                console.print(f"{index.path}: {obstacle}. Videos of this kind are decoded on the CPU.")
             return "pyav" if obstacle else "nvdec"
         if obstacle:
             raise VideoError(f"{index.path}: {obstacle}. Use the decoder auto or pyav.")

@@ -10,8 +10,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from naopipe.annotations.errors import VideoError
-from naopipe.pipeline.runtime.progress import console
 from naopipe.pipeline.video import nvdec_reader, pyav_reader
 from naopipe.pipeline.video.errors import DamagedPictureError
 from naopipe.pipeline.video.plan import plan_segments
@@ -32,8 +30,6 @@ def find_mismatch(index: VideoIndex, device: torch.device) -> str | None:
                 _findings[kind] = _compare(index, device)
             except DamagedPictureError:  # PyAV's, which is no evidence about other videos
                 return "NVDEC would hide the damage that this file has"
-            if _findings[kind]:
-                console.print(f"{index.path}: {_findings[kind]}, so it is not used for this kind of stream.")
         return _findings[kind]
 
 
@@ -45,7 +41,7 @@ def _compare(index: VideoIndex, device: torch.device) -> str | None:
     truth = list(pyav_reader.read_segments(index, segments, 1))
     try:
         frames = [pixels.cpu() for pixels in nvdec_reader.read_segments(index, segments, device)]
-    except (VideoError, RuntimeError) as error:
+    except Exception as error:  # PyNvVideoCodec's own classes have no other base
         return f"NVDEC fails where PyAV does not ({error})"
     for frame_index, pixels, right in zip(frame_indices, frames, truth, strict=True):
         if pixels.shape != right.shape or _largest_difference(pixels, right) > _MAX_LEVELS:

@@ -29,15 +29,15 @@ _SIDES = range(144, 4097)
 _idle_decoders: dict[object, list[tuple[Any, torch.cuda.Stream]]] = defaultdict(list)
 
 
-def is_installed() -> bool:
-    """Tells whether PyNvVideoCodec and the driver's video libraries can be loaded."""
-    return _library() is not None
+def is_available(device: torch.device) -> bool:
+    """Tells whether `device` is a GPU, and PyNvVideoCodec and the driver's video libraries can be loaded."""
+    return device.type == "cuda" and _library() is not None
 
 
 def obstacle(index: VideoIndex, device: torch.device) -> str | None:
     """Returns the reason why NVDEC on `device` must not read the video of `index`, or None."""
     picture = index.picture
-    if device.type != "cuda" or not is_installed():
+    if not is_available(device):
         return "NVDEC needs a CUDA device, naopipe[nvdec] and the driver's video libraries"
     obstacles = {
         f"NVDEC is not used for this video, since {index.irregularity}": index.irregularity,

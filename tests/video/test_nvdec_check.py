@@ -13,14 +13,19 @@ from naopipe.pipeline.video import nvdec_check, nvdec_reader, pyav_reader
 from naopipe.pipeline.video.decoding import Decoding
 from naopipe.pipeline.video.index import read_index
 from naopipe.pipeline.video.plan import Segment, assign_segments, plan_segments
-from tests.numbered import Numbered, shown_numbers
+from tests.numbered import KINDS, Numbered, shown_numbers
 
 FAULTS = {
     "late": lambda index, wanted: decode(index, np.minimum(wanted + 1, 199)),
     "swapped colours": lambda index, wanted: [pixels.flip(-1) for pixels in decode(index, wanted)],
     "padded": lambda index, wanted: [pixels.repeat(2, 1, 1) for pixels in decode(index, wanted)],
     "crashing": lambda index, wanted: torch.zeros(1).view(2),
+    "cannot be made": lambda index, wanted: refuse(),
 }
+
+
+def refuse():
+    raise type("PyNvVCException", (Exception,), {})("cuvidCreateDecoder failed")
 
 
 def decode(index, wanted):
@@ -40,6 +45,8 @@ def card(monkeypatch):
             yield from decoder(index, wanted)
 
         monkeypatch.setattr(nvdec_check, "_findings", {})
+        monkeypatch.setattr("naopipe.pipeline.video.decoding._explained", set())
+        monkeypatch.setattr(nvdec_reader, "is_available", lambda _: True)
         monkeypatch.setattr(nvdec_reader, "obstacle", lambda *_: None)
         monkeypatch.setattr(nvdec_reader, "read_segments", read_segments)
         return asked
@@ -66,11 +73,21 @@ def test_a_card_is_checked_once_and_then_shares_the_work_with_spare_cores(card, 
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_card_that_differs_from_pyav_is_not_used(card, index, fault):
+def test_a_card_that_differs_from_pyav_is_not_used(card, index, fault, capsys):
     card(FAULTS[fault])
     assert numbers(Decoding(), index) == list(range(200)) and Decoding().choose_decoder(index) == "pyav"
+    assert capsys.readouterr().err.count("decoded on the CPU") == 1
     with pytest.raises(VideoError, match="NVDEC"):
         Decoding("nvdec").choose_decoder(index)
+
+
+def test_a_kind_of_video_that_falls_back_says_why_once(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("naopipe.pipeline.video.decoding._explained", set())
+    monkeypatch.setattr(nvdec_reader, "is_available", lambda _: True)
+    for name in ("first.webm", "second.webm"):
+        assert Decoding().choose_decoder(read_index(KINDS["vp9_webm"].write(tmp_path / name))) == "pyav"
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "first.webm: NVDEC is used for HEVC and closed-GOP H.264 only" in line
 
 
 @given(st.lists(st.integers(1, 30), max_size=200), st.lists(st.sampled_from([1, 5]), min_size=1, max_size=8))

@@ -160,7 +160,7 @@ def test_a_still_or_a_thumbnail_stream_is_not_the_video(tmp_path, suffix, count,
 
 
 def test_the_other_decoders_refuse_what_only_pyav_reads_exactly(tmp_path, monkeypatch):
-    monkeypatch.setattr(nvdec_reader, "is_installed", lambda: True)
+    monkeypatch.setattr(nvdec_reader, "is_available", lambda _: True)
     plain = encode(tmp_path / "a.mp4", options=x264(), size=(160, 192))
     assert nvdec_reader.obstacle(read_index(plain), torch.device("cuda")) is None
     hdr = encode(tmp_path / "hdr.mp4", options=x264(), size=(160, 192), color_trc=18, colorspace=1)
