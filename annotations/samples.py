@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import msgspec
 
@@ -158,12 +158,17 @@ class SampleTable:
         return replace(
             self,
             samples=kept + [each for each in self.samples if each.split not in kept_splits and each.id not in kept_ids],
-            subsets=earlier.subsets if self.subsets == Subsets() else self.subsets,
+            subsets=Subsets(**_filled(vars(self.subsets), vars(earlier.subsets))),
             video_seconds=earlier.video_seconds | self.video_seconds,
             video_sizes=earlier.video_sizes | self.video_sizes,
             clip_origins=earlier.clip_origins | self.clip_origins,
-            many_shot=earlier.many_shot | self.many_shot,
+            many_shot=_filled(self.many_shot, earlier.many_shot),
         )
+
+
+def _filled(lists: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:
+    """A list that is empty, because its file is absent, is taken from the `earlier` ones."""
+    return earlier | {name: own or earlier.get(name, own) for name, own in lists.items()}
 
 
 def unique_samples(rows: Iterable[tuple[Row, Sample]], id_column: str) -> list[Sample]:

@@ -1,5 +1,6 @@
 """Scoring a run's best checkpoint on any stored split, and writing its submission."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -137,11 +138,10 @@ def evaluate_run(
     outputs = run_model(task, network, hardware, batches(record.settings["training"]["batch_size"]))
     result = task.score(data, ((batch, output) for batch, _, output in outputs), state.best["tuned"])
 
-    if experiment.is_exact:
-        if experiment.unsaved and experiment.is_writable:
-            experiment.save(map(experiment.open_split, experiment.unsaved.values()))
-        elif experiment.run.read_record():
-            experiment.register([])  # it may have moved
+    if experiment.is_exact and experiment.unsaved and experiment.is_writable:
+        experiment.save()
+    else:
+        experiment.register()  # it may have been moved or copied
     if name == state.chosen_on:
         notes.append(f"The {name} split chose this checkpoint, so its figures are too high.")
     return Evaluation(experiment, state, data, result, notes)
@@ -169,12 +169,17 @@ def _choose_split(
         )
     if is_labelled and (label_files or not own):
         split = experiment.with_boxes(replace(split, notes=[] if own else split.notes), label_files)
-    if is_labelled and not (own or latest or label_files):
+    elif split.awaits_boxes:
+        with contextlib.suppress(InputError):  # the store's labels are of other videos or actions by now
+            split = experiment.with_boxes(split)
+    if is_labelled and split != own and not (latest or label_files):
         experiment.unsaved[name] = split
 
     notes = list(split.notes)
+    if split.awaits_boxes:
+        notes.append(f"The {name} split has no labels, so boxes are not scored. `naopipe curate-ek100` makes them.")
     if name == TRAIN:
-        notes.append("The run was trained on these actions.")
+        notes.append("The run was trained on these actions." if own else "The run may have been trained on these.")
     if latest and is_labelled:
         notes.append("This is the split as the store has it now, and not the run's own copy.")
     if is_labelled and not experiment.is_exact:

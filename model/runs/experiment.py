@@ -1,11 +1,13 @@
 """A run together with its store. Whatever trains or scores a run reads its data through here, and never a job's."""
 
+import contextlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from naopipe.annotations.digests import file_digest
 from naopipe.annotations.errors import InputError
 from naopipe.annotations.files import write_text
 from naopipe.annotations.labels import LabelSet
@@ -21,7 +23,8 @@ from naopipe.model.training.task import Task
 from naopipe.pipeline.store.catalogue import jobs_with
 from naopipe.pipeline.store.labels import curated_files
 from naopipe.pipeline.store.root import Store
-from naopipe.pipeline.store.run_index import RUNS, register_run
+from naopipe.pipeline.store.run_index import RUNS, forget_run, name_of, register_run
+from naopipe.pipeline.store.snapshots import Entries
 
 
 @dataclass
@@ -72,7 +75,7 @@ class Experiment:
                 f"The store's {name} split has other verb or noun classes than {self.run.path} was trained with. "
                 "Extract it with the annotations of the run's time, or train again."
             )
-        train = self.split(TRAIN) if name != TRAIN and self.is_exact else None
+        train = self.split(TRAIN) if name != TRAIN and is_labelled and self.is_exact else None
         return split.without(train) if train else split
 
     def with_boxes(self, split: Split, label_files: Sequence[Path] = ()) -> Split:
@@ -85,30 +88,46 @@ class Experiment:
         if label_files and not labels.splits and not split.table.has_objects:
             require_known_ids(labels, split.table)
         data, gap = self.open_split(split), self.record.features[0].gap_seconds
-        return with_boxes(data, labels, gap, are_given=bool(label_files or remembered))
+        boxed = with_boxes(data, labels, gap, are_given=bool(label_files or remembered))
+        return replace(boxed, awaits_boxes=split.table.needs_curation and split.name not in labels.splits)
 
     def open_split(self, split: Split) -> SplitData:
         return split.open(self.store, self.record.features)
 
-    def save(self, opened: Iterable[SplitData]) -> None:
+    def save(self) -> None:
         """Writes all that the run owns to its folder, and tells the store which entries it reads."""
+        if (begun := self.run.read_record()) and begun.id != self.record.id and self.store.is_writable:
+            forget_run(self.store, name_of(self.store, self.run.path))  # an attempt that finished no epoch
         if self.model.member.digest:
             write_text(self.run.model_file, self.model.member.file.read_bytes())
         for split in self.unsaved.values():
             self.run.write_split(split, self.record)
         self.run.write_record(self.record)
-        self.register(opened)
+        self.register()
 
-    def register(self, opened: Iterable[SplitData]) -> None:
-        """Tells the store where the run is, so that `prune` keeps its features."""
+    def register(self) -> None:
+        """Tells the store where the run is and which entries its splits read, so that `prune` keeps them."""
+        if not self.store.is_writable:
+            return
         needs: dict[str, set[str]] = {name: set() for each in self.record.features for name in each.products.values()}
-        for data in opened:
-            for features, videos in zip(self.record.features, data.entries, strict=True):
-                for entries in videos.values():
-                    for kind, entry in entries.items():
-                        needs[features.products[kind]].add(entry.id.version)
-        if self.store.is_writable:
-            register_run(self.store, self.run.path, self.record.id, needs)
+        for split in filter(None, map(self.split, {*self.unsaved, *self.run.split_names(self.record)})):
+            for product, version in self._entry_versions(split):
+                needs[product].add(version)
+        # A run that is not exact has no record of its own, and the one made up for it follows the store.
+        run_id = self.record.id if self.is_exact else file_digest(self.run.best)[:16]
+        register_run(self.store, self.run.path, run_id, needs)
+
+    def _entry_versions(self, split: Split) -> Iterator[tuple[str, str]]:
+        """Those that the split names, and those that stand in for them, having been made again from the same files."""
+        opened: list[Entries] = [{} for _ in self.record.features]
+        with contextlib.suppress(InputError):  # a store may hold only the split that is scored
+            opened = self.open_split(split).entries
+        for features, named, found in zip(self.record.features, split.entries, opened, strict=True):
+            for video_id, ids in named.items():
+                for kind in ids.keys() & features.products.keys():
+                    yield features.products[kind], ids[kind].version
+                    if entry := found.get(video_id, {}).get(kind):
+                        yield features.products[kind], entry.id.version
 
     @property
     def is_writable(self) -> bool:

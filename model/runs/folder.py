@@ -82,6 +82,11 @@ class Run:
                 f"The {name} split of {self.path} cannot be read: {error}. Copy the run's whole folder."
             ) from None
 
+    def split_names(self, record: RunRecord) -> list[str]:
+        """The splits that the run owns."""
+        pattern = self._split_file("*", record)
+        return [path.name.rpartition("-")[0] for path in pattern.parent.glob(pattern.name)]
+
     def write_split(self, split: Split, record: RunRecord) -> None:
         write_text(self._split_file(split.name, record), msgspec.json.encode(split))
 

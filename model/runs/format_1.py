@@ -55,8 +55,13 @@ def read_state(fields: dict[str, Any]) -> RunState:
 
 
 def recover(metadata: dict[str, Any], store: Store, label_files: Sequence[Path]) -> Recovered:
-    """Rebuilds a run's record and splits from a checkpoint's `metadata`. `label_files` replace those it names."""
-    fields, given = metadata["naopipe"], [*label_files] or [*map(Path, metadata.get("origin", {}).get("labels", []))]
+    """Rebuilds a run's record and splits from a checkpoint's `metadata`. Its labels may have moved to `label_files`."""
+    remembered = [*map(Path, metadata.get("origin", {}).get("labels", []))]
+    recovered = _recover(metadata["naopipe"], store, remembered)
+    return recovered if recovered.is_exact or not label_files else _recover(metadata["naopipe"], store, label_files)
+
+
+def _recover(fields: dict[str, Any], store: Store, given: Sequence[Path]) -> Recovered:
     identity = fields["identity"]
     name = "naogat" if "naogat" in identity else "ca-eaa"
     spec, jobs = find_model(name).spec, [jobs_with(store, each)[0] for each in _products(identity)]

@@ -50,6 +50,8 @@ class Split:
     """The ids of the training samples that choose the best epoch, and are not trained on."""
     notes: list[str] = field(default_factory=list)
     """What a reader of the split's figures should know."""
+    awaits_boxes: bool = False
+    """It came after training, and had not been curated. It gets its boxes once it has been."""
 
     @classmethod
     def of(cls, name: str, table: SampleTable, snapshots: Sequence[Snapshot], too_early_seconds: float = 0) -> Self:

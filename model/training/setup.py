@@ -165,6 +165,8 @@ def _continued(
         raise InputError(
             f"{store.path} no longer has the samples and boxes that {path} was trained on. Choose another --run."
         )
+    done = len(state.history) if (state := earlier.run.read_state()) else 0
+    settings["training"]["epochs"] = max(settings["training"]["epochs"], done)
     record = replace(old, settings=settings, store=str(store.path.resolve()))
     spec = earlier.model.spec  # a setting that is newer than the run has its default
     filled = {each.heading: each(**old.settings[each.heading]).model_dump() for each in (spec.settings, spec.training)}

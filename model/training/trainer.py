@@ -53,11 +53,11 @@ class Trainer:
                 "Choose a multiple."
             )
         splits = (self.task.train if name == TRAIN else experiment.split(name) for name in experiment.record.splits)
-        self._opened = {split.name: experiment.open_split(split) for split in splits if split}
-        trained, held_out = self._opened[TRAIN].parts()
+        opened = {split.name: experiment.open_split(split) for split in splits if split}
+        trained, held_out = opened[TRAIN].parts()
         self.data = {TRAIN: trained} | ({HELD_OUT: held_out} if held_out.samples else {})
         """The samples that are trained on, and any that are held out or of the validation split."""
-        self.data |= {name: data for name, data in self._opened.items() if name != TRAIN}
+        self.data |= {name: data for name, data in opened.items() if name != TRAIN}
         self.state = self._read_state()
         self.batches: dict[str, Batches] = {}
         # By the data's size alone, so that a run that is resumed or extended decides as it did before.
@@ -78,7 +78,7 @@ class Trainer:
         """Trains the epochs that are left, and saves the run after each."""
         if not self.remaining_epochs:
             if self.group.is_main and self.experiment.is_writable:
-                self.experiment.save(self._opened.values())
+                self.experiment.save()
                 self.run.write_metrics(self.state)  # a kill may have come between the checkpoint and this file
             return self.state
         self.group.initialise(self._hardware.device)
@@ -89,7 +89,7 @@ class Trainer:
                 self.state = state  # another process has gone on meanwhile
                 model, optimizer = self.start()
             if self.group.is_main:
-                self.experiment.save(self._opened.values())
+                self.experiment.save()
             self.state, shared = replace(state, run_id=self.experiment.record.id), self.group.wrap(model)
             while self.remaining_epochs:
                 losses = self.train_epoch(shared, optimizer)

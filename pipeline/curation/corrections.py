@@ -3,17 +3,41 @@
 import os
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple, Self
 
 from naopipe.annotations import nao
 from naopipe.annotations.corrections import Correction, Corrections, read_corrections, write_corrections
 from naopipe.annotations.digests import value_digest
 from naopipe.annotations.labels import Size
 from naopipe.pipeline.jobs.request import Inputs
+from naopipe.pipeline.runtime.progress import console
 from naopipe.pipeline.store.labels import LABELS, curated_files
 
 
+class _Taken(NamedTuple):
+    """One version of a given file. The first two fields name its copy, since copying a store loses dates."""
+
+    saved_ns: int
+    place: str
+    """A digest of the file's path."""
+    rows: list[Correction]
+
+    @classmethod
+    def of(cls, file: Path, rows: list[Correction]) -> Self:
+        return cls(file.stat().st_mtime_ns, value_digest(os.path.realpath(file))[:12], rows)
+
+    @classmethod
+    def read(cls, copy: Path) -> Self:
+        saved_ns, place = copy.stem.split("-")
+        return cls(int(saved_ns), place, read_corrections(copy))
+
+    def last_version(self, taken: "list[_Taken]") -> list[Correction]:
+        """The rows that the file at this place had when it was last taken."""
+        return next((each.rows for each in reversed(taken) if each.place == self.place), [])
+
+
 class StoredCorrections:
-    """The decisions in force are one CSV file. Beside it, `corrections/` keeps each given file as it was last taken.
+    """The decisions in force are one CSV file. Beside it, `corrections/` keeps every version of each given file.
 
     A file that is named in the settings comes with every run, so only its new rows are taken. Otherwise its old
     decisions would keep replacing newer ones. A file that is named by an option is taken whole.
@@ -33,27 +57,33 @@ class StoredCorrections:
         stored = _read(self._path)
         if not stored and not self._rows:
             return Corrections()
-        earlier = [each for path in sorted(self._copies.glob("*.csv")) for each in _read(path)]
-        sizes = _Sizes(self._inputs, [*earlier, *stored])
+        taken = sorted(map(_Taken.read, self._copies.glob("[0-9]*-*.csv")))
+        sizes = _Sizes(self._inputs, [*(row for each in taken for row in each.rows), *stored])
         corrections, rows = Corrections(map(sizes.add_to, stored)), list(map(sizes.add_to, self._rows))
-        copy = self._copies / f"{value_digest(os.path.realpath(self._given or ''))[:12]}.csv"
-        corrections.add(rows if self._is_asked_for else self._new_among(rows, copy, earlier, corrections))
+        given = _Taken.of(self._given, rows) if self._given else _Taken(0, "", [])
+        corrections.add(rows if self._is_asked_for else self._new_rows(given, taken, corrections))
         if list(corrections) != stored and self._inputs.store.is_writable:
             write_corrections(self._path, corrections)
-        if rows and self._inputs.store.is_writable:
-            write_corrections(copy, rows)
+        if rows and self._inputs.store.is_writable and given.rows != given.last_version(taken):
+            write_corrections(self._copies / f"{given.saved_ns}-{given.place}.csv", rows)
         return corrections
 
-    def _new_among(
-        self, rows: list[Correction], copy: Path, earlier: list[Correction], in_force: Corrections
-    ) -> list[Correction]:
-        if copy.exists():
-            taken = {each.unsized for each in _read(copy)}
-            return [each for each in rows if each.unsized not in taken]
-        # The file is new to the store, or has moved. If it is older than the decisions in force, it replaces none.
-        taken = {each.unsized for each in earlier}
-        is_older = self._given and self._path.exists() and self._given.stat().st_mtime < self._path.stat().st_mtime
-        return [each for each in rows if each.unsized not in taken and not (is_older and in_force.find(each))]
+    def _new_rows(self, given: _Taken, taken: list[_Taken], in_force: Corrections) -> list[Correction]:
+        if before := {each.unsized for each in given.last_version(taken)}:
+            return [each for each in given.rows if each.unsized not in before]
+        # The file is new to the store, or has moved. It replaces no decision that was saved after it.
+        saved_ns = {row.unsized: each.saved_ns for each in reversed(taken) for row in each.rows}
+        unseen = [each for each in given.rows if each.unsized not in saved_ns]
+        for row in in_force:  # one that is in no copy is as old as the store's own file
+            saved_ns.setdefault(row.unsized, self._path.stat().st_mtime_ns)
+        decided_later = {row.sample_id for row, time in saved_ns.items() if time > given.saved_ns}
+        new = [each for each in unseen if each.sample_id not in decided_later]
+        if len(new) < len(unseen):
+            console.print(
+                f"{len(unseen) - len(new)} rows of {self._given} are older than the store's decisions on their "
+                "actions, and are not applied. To apply them, give the file as --corrections."
+            )
+        return new
 
 
 class _Sizes:

@@ -16,6 +16,7 @@ import numpy as np
 from naopipe.annotations.errors import InputError
 from naopipe.annotations.files import replacing
 from naopipe.annotations.samples import SampleTable
+from naopipe.pipeline.exchange.merging import has_rows, require_fit
 from naopipe.pipeline.exchange.rows import BLOCK_BYTES, RowSource, VideoRows, begin_import, import_videos
 from naopipe.pipeline.store import format_1
 from naopipe.pipeline.store.entries import read_attributes
@@ -95,18 +96,18 @@ def restore_features(path: Path, file: Any, store: Store) -> Summary:
         fields["name"],
     )
     asked = Manifest(store, products=products, table=table, **fields)
+    all_records = {
+        video_id: {kind: Record(**json.loads(video[kind].attrs["record"])) for kind in products}
+        for video_id, video in videos.items()
+    }
+    require_fit(path, asked.joined(), all_records)
     manifest = begin_import(asked, header["recipes"], videos)
 
     def write(video_id: str, writer: VideoWriter) -> bool:
-        groups = {kind: videos[video_id][kind] for kind in products}
-        records = {kind: Record(**json.loads(group.attrs["record"])) for kind, group in groups.items()}
-        for kind, record in records.items():  # an entry of the same files that has these rows, and perhaps more, stays
-            if (
-                (own := writer.current(kind))
-                and own.record.origin == record.origin
-                and own.record.covers(record.cutoff_seconds)
-            ):
-                del groups[kind]
+        records = all_records[video_id]
+        groups = {
+            kind: videos[video_id][kind] for kind in products if not has_rows(writer.current(kind), records[kind])
+        }
         if groups:
             entries = writer.stage({kind: max(map(len, group.values()), default=0) for kind, group in groups.items()})
             for kind, group in groups.items():

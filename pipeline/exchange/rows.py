@@ -59,8 +59,8 @@ def import_rows(
         )
     name = name or _own_name(source, file, store)
     recipe = {"format": source.format, "name": name, "clock": source.clock} | table.recipe | {"dataset": table.dataset}
-    product = Product.of(store, WINDOWS, recipe)
-    job = f"import-{name}-{value_digest([product.name, gap_seconds])[:6]}"
+    recipe = _recipe_for_gap(store, recipe, gap_seconds)
+    product, job = Product.of(store, WINDOWS, recipe), _job_name(store, recipe, gap_seconds)
     description = f"{name}, imported from {source.file}" + (
         f" for {table.dataset}, gap {gap_seconds:g} s" if splits else ""
     )
@@ -118,6 +118,20 @@ def import_videos(
             if (error := publish_video(manifest, video_id, partial(write_one, video_id)))
         }
     return summarise(manifest, splits, computed={video_id for video_id in written if written[video_id]}, errors=errors)
+
+
+def _job_name(store: Store, recipe: Mapping[str, Any], gap_seconds: float) -> str:
+    return f"import-{recipe['name']}-{value_digest([Product.of(store, WINDOWS, recipe).name, gap_seconds])[:6]}"
+
+
+def _recipe_for_gap(store: Store, recipe: dict[str, Any], gap_seconds: float) -> dict[str, Any]:
+    """An entry serves the samples of one gap. So a further gap gets a product of its own."""
+    jobs, own = Manifest.names(store, "import-"), recipe | {"gap_seconds": gap_seconds}
+    for candidate in (recipe, own):
+        if _job_name(store, candidate, gap_seconds) in jobs:
+            return candidate
+    products = {WINDOWS: Product.of(store, WINDOWS, recipe).name}
+    return own if any(Manifest.product_names(store, job) == products for job in jobs) else recipe
 
 
 def _own_name(source: RowSource, file: Source, store: Store) -> str:

@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from naopipe.annotations.digests import value_digest
@@ -37,8 +37,9 @@ def register_run(store: Store, folder: Path, run_id: str, needs: Mapping[str, It
                     merged.setdefault(product, set()).update(versions or ())
                 if run.name != name:
                     forget_run(store, run.name)
-        fields = {"name": name, "id": run_id, "needs": {product: sorted(own) for product, own in merged.items()}}
-        write_text(_file(store, name), json.dumps(fields))
+            elif run.name == name and Path(name).is_absolute():  # the run that lay here may have been renamed
+                _write(store, replace(run, name=f"{name}@{run.id[:8]}"))
+        _write(store, KnownRun(name, {product: sorted(own) for product, own in merged.items()}, run_id))
 
 
 def forget_run(store: Store, name: str) -> None:
@@ -66,6 +67,10 @@ def name_of(store: Store, folder: Path) -> str:
     """What the store calls the run in this folder."""
     folder, root = folder.resolve(), store.path.resolve()
     return (folder.relative_to(root) if folder.is_relative_to(root) else folder).as_posix()
+
+
+def _write(store: Store, run: KnownRun) -> None:
+    write_text(_file(store, run.name), json.dumps(vars(run)))
 
 
 def _file(store: Store, name: str) -> Path:

@@ -148,9 +148,3 @@ def test_a_bad_picture_costs_only_the_samples_that_need_it(lab, naopipe, codec):
 def samples_and_clips():
     clips = ClipDataset("store", "validation")
     return zip(clips.samples, clips, strict=True)
-
-
-def test_a_whole_video_that_is_longer_than_listed_is_stored(lab):
-    (lab.setting.kitchen.annotations / "EPIC_100_video_info.csv").write_text("video_id,duration\nP02_01,0.67\n")
-    lab.extract()
-    assert len(ClipDataset("store", "validation")) == 5

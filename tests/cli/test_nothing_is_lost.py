@@ -14,7 +14,7 @@ from naopipe.pipeline.demo.data import write_actions, write_classes
 from naopipe.pipeline.store.summary import read_status
 from naopipe.pipeline.video.writing import write_video
 from tests.cli.lab import actions_in
-from tests.kitchen import NOUNS
+from tests.kitchen import NOUNS, snapshot
 from tests.numbered import Numbered, numbered_frame
 from tests.rows import write_hdf5
 from tests.setting import EXTRACT
@@ -86,6 +86,7 @@ def test_a_job_keeps_the_splits_that_a_later_command_does_not_bring(lab):
     (annotations / "EPIC_100_test_timestamps.csv").write_text(
         "narration_id,video_id,start_timestamp\nt,P02_01,00:00:04.90"
     )
+    (annotations / "EPIC_100_tail_nouns.csv").write_text("noun\n2")
     lab.extract("--split", "test")
     assert sizes_of_splits(store) == {"test": 1, "train": 10, "validation": 5}
     assert ClipDataset(store, "validation").manifest.table.subsets.tail_verbs == [3]
@@ -195,3 +196,54 @@ def test_a_video_that_is_longer_than_listed_is_whole(lab):
     write_actions(lab.setting.kitchen.annotations, "validation", actions_in("P02_01"))
     lab.extract()
     assert len(ClipDataset(lab.setting.store, "validation")) == 5
+
+
+def test_a_newer_file_of_corrections_in_the_settings_applies_and_an_older_one_is_reported(lab):
+    decisions = {"oldest.csv": "redraw,5,5,50,50", "older.csv": "reject,,,,", "newer.csv": "redraw,1,2,30,40"}
+    for seconds, (name, decision) in enumerate(decisions.items(), start=1):
+        Path(name).write_text(f"{HEADER}P01_01_0,0.5,1,{decision}\n")
+        os.utime(name, (seconds, seconds))
+    lab.curate("--corrections", "older.csv")
+    assert "1 rows of oldest.csv are older" in lab.curate(curation={"corrections": "oldest.csv"}).stderr
+    assert label_of(lab).outcome == "rejected"
+    lab.curate(curation={"corrections": "newer.csv"})
+    assert label_of(lab).box_xyxy == (1, 2, 30, 40)
+
+
+def import_into(lab, store, source_store):
+    assert lab.naopipe("export", "out.h5", "--store", source_store, "--overwrite").returncode == 0
+    return lab.naopipe("import", "out.h5", "--store", store)
+
+
+def test_an_export_neither_replaces_nor_joins_a_namesake(lab):
+    for day in (1, 2):
+        Numbered(count=30 * day).write(Path(f"day{day}/GX01.mp4"))
+        slide(lab, f"day{day}", f"windows{day}")
+        write_hdf5(Path(f"day{day}/features.h5"), {f"video{day}": np.ones((4, 3), "f4")})
+        lab.naopipe("import", f"day{day}/features.h5", "--store", f"rows{day}", "--rate", 1)
+    for kind in ("windows", "rows"):
+        before = snapshot(Path(f"{kind}1"))
+        result = import_into(lab, f"{kind}1", f"{kind}2")
+        assert result.returncode == 2 and "from different files" in result.stderr
+        assert snapshot(Path(f"{kind}1")) == before
+        assert import_into(lab, f"{kind}1", f"{kind}1").returncode == 0
+
+
+def test_an_export_never_costs_another_split_its_rows_of_a_shared_video(lab):
+    annotations, actions = lab.setting.kitchen.annotations, actions_in("P01_01")
+    for split, own in {"train": actions[:3], "validation": actions[3:]}.items():
+        for path in [*annotations.glob("*_train.csv"), *annotations.glob("*_validation.csv")]:
+            path.unlink()
+        write_actions(annotations, split, own)
+        lab.extract(store=split)
+    result = import_into(lab, "train", "validation")
+    assert result.returncode == 2 and "lacks actions of P01_01" in result.stderr
+    assert sizes_of_splits(Path("train")) == {"train": 3}
+
+
+def test_rows_that_are_imported_for_two_gaps_serve_both(lab):
+    write_hdf5(Path("rgb.h5"), {name: np.ones((25, 3), "f4") for name in ("P01_01", "P01_02", "P02_01")})
+    for gap in (1, 0.5, 1, 0.5):
+        options = ["--store", "work", "--annotations", "annotations", "--rate", 5, "--gap", gap]
+        assert lab.naopipe("import", "rgb.h5", *options).returncode == 0
+    assert [(len(each.stored), each.pending) for each in read_status(Path("work"))] == [(3, [])] * 2

@@ -291,3 +291,48 @@ def test_a_store_without_flock_is_refused(trained, monkeypatch):
 def test_an_option_that_takes_one_value_cannot_be_repeated(naopipe, call):
     result = naopipe(*call)
     assert result.returncode == 2 and "is given 2 times" in result.stderr
+
+
+def replace_a_video_and_prune(lab):
+    lab.replace_video("P02_01")
+    lab.extract()
+    assert prune(lab).returncode == 0
+
+
+def test_a_copy_of_a_run_keeps_its_features_once_it_is_evaluated(lab):
+    lab.curate()
+    lab.extract()
+    lab.train(run=(original := lab.setting.store / "runs" / "original"))
+    shutil.copytree(original, "copy")
+    before = lab.evaluate(run="copy")
+    shutil.rmtree(original)
+    replace_a_video_and_prune(lab)
+    assert lab.evaluate(run="copy") == before
+
+
+def test_a_renamed_run_keeps_its_features_when_another_takes_its_name(lab):
+    lab.curate()
+    lab.extract()
+    lab.train()
+    _, before = lab.evaluate()
+    shutil.move("first", "renamed")
+    lab.replace_video("P02_01", first_number=10)
+    lab.curate()
+    lab.extract()
+    lab.train()
+    replace_a_video_and_prune(lab)
+    assert lab.evaluate(run="renamed")[1] == before
+
+
+def test_a_late_validation_split_gets_its_boxes_once_it_is_curated(lab):
+    lab.curate("--split", "train")
+    lab.extract("--split", "train")
+    lab.train()
+    lab.extract()
+    figures, predictions = lab.evaluate()
+    assert figures["boxes"] == 0 and "curate-ek100" in figures["notes"][0]
+    lab.curate()
+    figures, again = lab.evaluate()
+    assert (figures["boxes"], figures["notes"], again) == (2, [], predictions)
+    lab.curate(curation={"noun_threshold": 0.95})
+    assert lab.evaluate()[0] == figures

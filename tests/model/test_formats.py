@@ -15,6 +15,8 @@ from naopipe.model.training.setup import build_trainer
 from naopipe.pipeline import ClipDataset
 from naopipe.pipeline.config.layers import Config
 from naopipe.pipeline.exchange.importing import import_features
+from naopipe.pipeline.store.root import Store
+from naopipe.pipeline.store.run_index import known_runs
 from naopipe.pipeline.store.summary import read_status
 from tests.kitchen import snapshot
 from tests.numbered import Numbered
@@ -103,6 +105,14 @@ def test_a_run_of_format_1_whose_data_was_overwritten_is_scored_only_with_a_warn
         evaluate_run("outside", store="store")
     assert "may have been trained on" in " ".join(evaluate_run("outside", store="store", latest=True).notes)
     assert not Path("outside/run.json").exists()
+    assert str(Path("outside").resolve()) in [run.name for run in known_runs(Store(Path("store")))]
+
+
+def test_a_run_of_format_1_is_scored_against_other_labels_at_its_first_opening(released):
+    labels = Path("store/annotations/ek100_nao_validation.csv")
+    Path("other.csv").write_text(labels.read_text().replace(",90.0,", ",95.0,"))
+    assert "other.csv" in " ".join(evaluate_run("outside", store="store", labels=["other.csv"]).notes)
+    assert_as_released(released)
 
 
 @pytest.mark.parametrize(("model", "run"), list(zip(["naogat", "ca-eaa"], RUNS, strict=True)))

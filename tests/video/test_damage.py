@@ -131,7 +131,7 @@ def test_a_bad_picture_that_an_edit_list_hides_still_costs_its_gop(tmp_path):
 @pytest.mark.parametrize("suffix", ["ts", "mkv"])
 def test_frames_in_a_lost_stretch_are_not_replaced_by_the_one_before(tmp_path, suffix):
     source = encode(tmp_path / "source.mp4", *H264, count=52)
-    path = remux(source, tmp_path / f"a.{suffix}", cluster_time_limit="200")
+    path = remux(source, tmp_path / f"a.{suffix}", **({"cluster_time_limit": "200"} if suffix == "mkv" else {}))
     truth, extents = plain_decode(path), packet_extents(path)
     start, end = extents[17][0] - 3 * (suffix == "mkv"), extents[20][0]
     overwrite(path, start, bytes(end - start))
