@@ -13,6 +13,7 @@ from naopipe.annotations.file_kinds import IMAGE_SUFFIXES
 
 READER_REVISION = 2
 """Rises when the video reader gives other frames for some files. `video.earlier_reader` tells which files."""
+_IMAGES_TO_HASH = 64
 
 
 class FileRecord(TypedDict):
@@ -55,7 +56,11 @@ class Source:
         """Whether it has the recorded content. A hashed file that was only touched or copied still has."""
         if self.bytes != record["bytes"]:
             return False
-        return self.stamp == record["stamp"] or (self.is_hashed and self.sha256 == record["sha256"])
+        if self.stamp == record["stamp"]:
+            return True
+        if self.path.is_dir() and self.place == record.get("path") and self.stamp[0] != record["stamp"][0]:
+            return False  # an image was written to, which the digest may not show
+        return self.is_hashed and self.sha256 == record["sha256"]
 
     def is_recorded_in(self, record: SourceRecord) -> bool:
         """Whether the record has its present dates and place."""
@@ -77,9 +82,12 @@ class Source:
 
 @functools.cache
 def _digest(path: Path, *_version: int) -> str:
+    """Of a folder, only a sample of the images is read: all would be many times the ones that extraction needs."""
     if not path.is_dir():
         return file_digest(path)
-    return value_digest(sorted((image.name, file_digest(path / image.name)) for image in _images_in(path)))
+    sizes = sorted((image.name, image.stat().st_size) for image in _images_in(path))
+    sample = sizes[:: max(1, len(sizes) // _IMAGES_TO_HASH)]
+    return value_digest([sizes, [file_digest(path / name) for name, _ in sample]])
 
 
 def _images_in(folder: Path) -> Iterator[os.DirEntry[str]]:

@@ -83,7 +83,8 @@ def test_a_folder_and_a_tar_of_frames_give_the_features_of_their_video(slide):
         torch.testing.assert_close(windows.read(name), windows.read("file"), rtol=0.002, atol=0.002)
 
 
-def test_a_folder_is_done_again_when_an_image_or_the_rate_changes_and_not_when_it_is_copied(slide):
+def test_a_folder_is_done_again_when_an_image_or_the_rate_changes_and_not_when_it_is_copied(slide, monkeypatch):
+    monkeypatch.setattr("naopipe.pipeline.store.records._IMAGES_TO_HASH", 2)
     folder = write_frames(Path("videos/day.1"), map(numbered_frame, range(10)), ".bmp")
     assert "Give the images per second as --image-rate" in slide(status=2)[0].stderr
     assert slide("--image-rate", 5)[1] == ["day.1"]
@@ -91,7 +92,7 @@ def test_a_folder_is_done_again_when_an_image_or_the_rate_changes_and_not_when_i
     shutil.copytree(folder, "videos/elsewhere/day.1", copy_function=shutil.copy)
     shutil.rmtree(folder)
     assert slide("--image-rate", 5)[1] == []
-    write_frames(Path("videos/elsewhere/day.1"), [numbered_frame(77)], ".bmp")  # in place, and of the same size
+    Image.fromarray(numbered_frame(77)).save("videos/elsewhere/day.1/frame_0000000003.bmp")  # of the same size
     assert slide("--image-rate", 5)[1] == ["day.1"]
     assert slide("--image-rate", 2.5)[1] == ["day.1"]
     assert WindowDataset("store").read("day.1")["frame_seconds"].max() == pytest.approx(3.6)
