@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from naopipe.annotations import nao
-from naopipe.annotations.ego4d import read_sta_file
+from naopipe.annotations.ego4d import covers_pixels, read_sta_file
 from naopipe.annotations.errors import InputError
 from naopipe.annotations.samples import Sample, SampleTable, StaObject
 
 Size = tuple[int, int]
 """Height and width."""
 _SAME_FRAME_SECONDS = 1e-3
+_ANY_SIZE = (2**31, 2**31)
 
 
 class Label(NamedTuple):
@@ -30,6 +31,8 @@ class Label(NamedTuple):
     """How far `frame_seconds` may be off."""
     row: nao.NaoLabel | None = None
     """The row itself, if the file is a CSV."""
+    dropped_boxes: int = 0
+    """How many of the file's boxes have no area or lie outside the frame, and are not among `objects`."""
 
 
 class LabelSet:
@@ -72,6 +75,12 @@ class LabelSet:
         """What curation recorded of the video file that a label was made from; nothing for other labels."""
         video: dict[str, Any] = self.infos.get(label.path, {}).get("video_metadata", {}).get(label.video_id, {})
         return video
+
+    def describe_dropped(self, samples: Sequence[Sample]) -> list[str]:
+        """A sentence on the boxes of these samples that have no area or lie outside the frame, if there are any."""
+        count = sum(self.labels[each.id].dropped_boxes for each in samples if each.id in self.labels)
+        sentence = f"Boxes in the label files that have no area or lie outside the frame are dropped: {count}."
+        return [sentence] if count else []
 
     def objects(self, sample: Sample, frame_size: Size | None = None) -> tuple[StaObject, ...]:
         """A sample's objects, in pixels of a copy of the video that has `frame_size`; by default as they were drawn."""
@@ -127,5 +136,7 @@ def _read_json(path: Path) -> dict[str, Label]:
         # A mean rate places a frame only roughly, and EK-100's own frame numbers drift by 0.1%.
         seconds = record.frame / video.fps if video and record.frame is not None else None
         slack = 0.1 + 0.002 * (seconds or 0)
-        labels[record.uid] = Label(path, record.video, record.marked, size, document.info.gap_seconds, seconds, slack)
+        objects = tuple(each for each in record.marked if covers_pixels(each.box_xyxy, size or _ANY_SIZE))
+        label = Label(path, record.video, objects, size, document.info.gap_seconds, seconds, slack)
+        labels[record.uid] = label._replace(dropped_boxes=len(record.marked) - len(objects))
     return labels

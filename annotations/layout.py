@@ -1,5 +1,6 @@
 """Finding videos and annotation files in a download, whichever official tree it follows."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -91,16 +92,21 @@ def find_videos_by_id(root: Path, video_ids: Collection[str]) -> dict[str, Path]
         root: The folder to search, or one video.
         video_ids: The names of the videos, which match in any letter case.
     """
-    ids = {video_id.lower(): video_id for video_id in video_ids}
+    ids = {_folded(video_id): video_id for video_id in video_ids}
     found: dict[str, list[Path]] = defaultdict(list)
-    for path, reason in search(root, lambda name: name.lower() in ids):
-        if reason is None and (name := video_name(path).lower()) in ids:
+    for path, reason in search(root, lambda name: _folded(name) in ids):
+        if reason is None and (name := _folded(video_name(path))) in ids:
             found[ids[name]].append(path)
     best = {video_id: min(map(_preference, paths)) for video_id, paths in found.items()}
     return {
         video_id: _only_one(video_id, [path for path in paths if _preference(path) == best[video_id]])
         for video_id, paths in found.items()
     }
+
+
+def _folded(name: str) -> str:
+    """A Mac writes an accented letter in a file's name as two characters."""
+    return unicodedata.normalize("NFC", name).lower()
 
 
 def _preference(video: Path) -> int:

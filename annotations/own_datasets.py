@@ -65,6 +65,8 @@ def _mistakes(table: SampleTable) -> Iterator[str]:
 
 def _sample_mistakes(sample: Sample, table: SampleTable) -> Iterator[str]:
     verbs, nouns = range(len(table.vocabulary.verbs)), range(len(table.vocabulary.nouns))
+    if "/" in sample.video_id:
+        yield f"is in the video {sample.video_id}. Give the file's name alone, without its folder and suffix"
     if not 0 <= sample.start_seconds < math.inf:
         yield f"starts at {sample.start_seconds} s. Give the seconds from the start of its video"
     for verb, noun in [(sample.verb, sample.noun), *((each.verb, each.noun) for each in sample.objects)]:

@@ -4,22 +4,26 @@ from dataclasses import replace
 from pathlib import Path
 
 from naopipe.annotations.datasets import read_dataset
-from naopipe.annotations.ego4d import read_sta_file, split_files
+from naopipe.annotations.ego4d import EGO4D, read_sta_file, split_files
 from naopipe.annotations.ek55 import read_many_shot
 from naopipe.annotations.ek100 import read_subsets
 from naopipe.annotations.errors import InputError
 from naopipe.annotations.layout import Folder, choose_splits
+from naopipe.annotations.registry import names_own_code
 from naopipe.annotations.samples import Sample, SampleTable, StaObject, unique_samples
 from naopipe.annotations.tables import Row, read_rows
 
 
-def read_object_truth(path: Path, split: str) -> dict[str, tuple[StaObject, ...]]:
-    """By uid, from a file in Ego4D's layout, or from that split's in a folder."""
-    if path.is_dir():
-        folder = Folder(path, "fho_sta_val.json")
-        files = split_files(folder)
-        path = files[choose_splits(folder, files, [split])[1][0]]
-    truth = {record.uid: record.marked for record in read_sta_file(path).annotations}
+def read_object_truth(path: Path, split: str, dataset: str = EGO4D) -> dict[str, tuple[StaObject, ...]]:
+    """By uid, from a file in Ego4D's layout, from that split's in a folder, or from a reader of the user's own."""
+    if names_own_code(dataset):
+        truth = {sample.id: sample.objects for sample in read_dataset(dataset, path, [split])[0].split(split)}
+    else:
+        if path.is_dir():
+            folder = Folder(path, "fho_sta_val.json")
+            files = split_files(folder)
+            path = files[choose_splits(folder, files, [split])[1][0]]
+        truth = {record.uid: record.marked for record in read_sta_file(path).annotations}
     if not any(truth.values()):
         raise InputError(f"{path} has no objects to score against. Give a labelled split.")
     return truth
@@ -28,9 +32,10 @@ def read_object_truth(path: Path, split: str) -> dict[str, tuple[StaObject, ...]
 def read_action_truth(path: Path, split: str, dataset: str) -> SampleTable:
     """One split, from an EPIC-KITCHENS CSV with the lists beside it, or from a data set's folder."""
     folder = Folder(path.parent if path.is_file() else path, "EPIC_100_validation.csv")
-    if path.is_dir() and folder[f"EPIC_100_{split}.csv"].is_file():
+    is_own = names_own_code(dataset)
+    if not is_own and path.is_dir() and folder[f"EPIC_100_{split}.csv"].is_file():
         path = folder[f"EPIC_100_{split}.csv"]
-    if path.is_dir() or folder["actions.csv"].is_file() or path.suffix.lower() == ".txt":
+    if is_own or path.is_dir() or folder["actions.csv"].is_file() or path.suffix.lower() == ".txt":
         table, _ = read_dataset(dataset, path, [split])
         samples = [sample for sample in table.split(split) if sample.verb is not None]
     else:

@@ -63,7 +63,7 @@ def _walk(folder: Path, above: tuple[Path, ...], is_wanted: Callable[[str], bool
         with os.scandir(folder) as listing:
             visible = (entry for entry in listing if not entry.name.startswith("."))
             entries = list(itertools.islice(visible, _NAMES_TO_SAMPLE))
-            if (is_wanted or is_epic_id(name)) and len(_frames_among(entries)) == _NAMES_TO_SAMPLE:
+            if is_epic_id(name) and len(_frames_among(entries)) == _NAMES_TO_SAMPLE:
                 yield from [(folder, None)] * is_asked_for
                 return
             entries += visible

@@ -28,7 +28,7 @@ def evaluate_submission(
     path, annotations = Path(path), Path(annotations)
     predictions = read_submission(path)
     if isinstance(predictions, ObjectPredictions):
-        truth = read_object_truth(annotations, split)
+        truth = read_object_truth(annotations, split, dataset)
         _require_overlap(path, predictions.ids, truth)
         return score_objects(truth, predictions)
     table = read_action_truth(annotations, split, dataset)

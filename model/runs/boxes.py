@@ -45,7 +45,7 @@ def with_boxes(data: SplitData, labels: LabelSet, gap_seconds: float, *, are_giv
             if lag:
                 lagging[lag].append(sample)
 
-    notes = []
+    notes = labels.describe_dropped(table.samples)
     for lag, samples in lagging.items():
         finding = f"{len(samples)} {split.name} clips, such as {samples[0].id} in {samples[0].video_id}, {lag}"
         if not are_given and lag != _OTHER_SIZE:

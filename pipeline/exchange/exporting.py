@@ -7,6 +7,7 @@ from naopipe.annotations.coco import write_coco
 from naopipe.annotations.errors import InputError
 from naopipe.annotations.labels import LabelSet
 from naopipe.pipeline.exchange import hdf5
+from naopipe.pipeline.runtime.progress import console
 from naopipe.pipeline.store.catalogue import choose_features
 from naopipe.pipeline.store.kinds import FEATURES, WINDOWS
 from naopipe.pipeline.store.labels import curated_files
@@ -29,5 +30,7 @@ def export_boxes(store: Path, path: Path, splits: Sequence[str] = (), labels: Se
         samples = [sample for sample in table.samples if not splits or sample.split in splits]
         label_set = LabelSet(labels or curated_files(root, table.dataset), table)
         if any(map(label_set.objects, samples)):
+            for note in label_set.describe_dropped(samples):
+                console.print(note)
             return write_coco(path, samples, table, label_set, manifest.video_sizes())
     raise InputError(f"{store} has no boxes{' of that split' if splits else ''}. Run `naopipe curate-ek100` first.")

@@ -4,6 +4,7 @@ The reader of that format took a file's first video stream, put its frames in th
 tone mapping. It refused packets that were broken, or whose timestamps were missing or repeated.
 """
 
+import functools
 from pathlib import Path
 
 import numpy as np
@@ -18,21 +19,27 @@ from naopipe.pipeline.video.packet_table import PacketTable, read_packet_table
 from naopipe.pipeline.video.picture import pixel_aspect
 from naopipe.pipeline.video.video_index import VideoIndex
 
-_FIRST_PACKETS = 120
+_WHOLE_FILE_BYTES = 256 * 2**20
+_PLACES, _PACKETS_PER_PLACE = 9, 60
 
 
 def was_misread_by_format_1(path: Path) -> bool:
     """Tells whether format 1's reader accepted the video at `path`, and gave other frames, times or colours.
 
-    An MP4 is judged by its header and first packets, unless those are irregular. Other files are read whole.
+    The file is read whole. Only a large MP4 is judged by packets from several places, unless those are irregular:
+    otherwise an upgrade would read a data set's hundreds of gigabytes.
     """
-    if holds_images(path) or _is_ordinary_mp4(path):
+    stat = path.stat()
+    return not holds_images(path) and _was_misread(path, stat.st_size, stat.st_ctime_ns)
+
+
+@functools.cache
+def _was_misread(path: Path, size: int, _version: int) -> bool:
+    if size > _WHOLE_FILE_BYTES and all(_is_ordinary_mp4(path, share) for share in np.linspace(0, 1, _PLACES)):
         return False
     try:
         with open_video(path, 0) as (container, stream):
-            if not stream.codec_context or any(
-                entry.pos + entry.size > path.stat().st_size for entry in stream.index_entries[-1:]
-            ):
+            if not stream.codec_context or any(entry.pos + entry.size > size for entry in stream.index_entries[-1:]):
                 return False
             table = read_packet_table(path, container, stream, MAX_FRAMES)
     except (VideoError, IndexError):  # IndexError: there is no video stream
@@ -56,15 +63,19 @@ def has_square_pixels(path: Path) -> bool:
         return True
 
 
-def _is_ordinary_mp4(path: Path) -> bool:
+def _is_ordinary_mp4(path: Path, share: float) -> bool:
+    """Judges by the packets at this `share` of the way through the file."""
     try:
         with open_video(path) as (container, stream):
-            if container_name(container) != "mov":
+            entries = stream.index_entries
+            if container_name(container) != "mov" or not len(entries):
                 return False
-            start = read_packet_table(path, container, stream, _FIRST_PACKETS)
+            if position := int(share * max(0, len(entries) - _PACKETS_PER_PLACE)):
+                container.seek(entries[position].timestamp, stream=stream)
+            part = read_packet_table(path, container, stream, _PACKETS_PER_PLACE)
     except VideoError:
         return False
-    return start.stream_number == 0 and not start.picture.is_hdr and not needs_decoding(start)
+    return part.stream_number == 0 and not part.picture.is_hdr and not needs_decoding(part)
 
 
 def _was_refused(table: PacketTable) -> bool:

@@ -129,3 +129,12 @@ def test_two_video_files_for_one_id_are_refused(tmp_path):
 def test_finding_videos_loads_no_heavy_library():
     script = "import sys, naopipe.annotations.layout; sys.exit(bool({'torch', 'av', 'numpy'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_a_video_is_found_among_many_stills_and_however_its_accents_are_written(tmp_path):
+    for number in range(2000):
+        (tmp_path / f"still_{number:05d}.jpg").touch()
+    names = {"crème": "cre\u0300me.mp4"} | {f"P01_0{number}": f"P01_0{number}.MP4" for number in range(3)}
+    for name in names.values():
+        (tmp_path / name).touch()
+    assert find_videos_by_id(tmp_path, names) == {video_id: tmp_path / name for video_id, name in names.items()}

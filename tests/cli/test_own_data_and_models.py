@@ -16,7 +16,7 @@ from tests.setting import EXTRACT, write_toml
 
 ACTIONS = {
     "train": [["P01_01", 2.5, "take", "cup"], ["P01_02", 4, "put", "pan"]],
-    "validation": [["P02_01", 3, "take", "pan"]],
+    "validation": [["P02_01", 3, "take", "cup"]],
 }
 
 
@@ -41,6 +41,11 @@ def test_a_data_set_of_ones_own_is_extracted_and_trained_on(naopipe, extract):
     assert [(each.verb, each.noun) for each in clips.samples] == [(1, 0), (0, 1)]
     assert [float(clip.frame_seconds[-1]) for clip in clips] == pytest.approx([1.5, 3])
     assert naopipe("train", "my_model.py:Probe", "--store", "work", "--epochs", 1, "--inline").returncode == 0
+    (run,) = Path("work/runs").iterdir()
+    own = naopipe("evaluate", "--run", run, "--model", "my_model.py:Probe", "--submission", "out.json", "--json")
+    truth = ["--annotations", "actions.json", "--dataset", "my_dataset.py:read"]
+    scored = naopipe("evaluate", "--predictions", "out.json", *truth, "--json")
+    assert json.loads(scored.stdout)["overall"] == json.loads(own.stdout)["overall"]
 
     # A reader that records frame sizes does not thereby mark objects, which would make the gap 0.
     edit("my_dataset.py", "Vocabulary(verbs, nouns))", 'Vocabulary(verbs, nouns), video_sizes={"P01_01": (320, 384)})')

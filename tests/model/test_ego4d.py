@@ -135,6 +135,16 @@ def test_labels_in_ego4ds_layout_replace_the_data_sets_and_are_scaled(scenes, tm
         trainer(folder, tmp_path / "run", name, [tmp_path / "own.json"])
 
 
+def test_empty_boxes_in_label_files_are_dropped_and_counted(scenes, tmp_path):
+    folder, features = scenes
+    document = json.loads((folder / "annotations" / "fho_sta_train.json").read_text())
+    record = document["annotations"][1]
+    record["objects"] += [record["objects"][0] | {"box": box} for box in ([50, 50, 5, 5], [SIDE + 5, 5, SIDE + 50, 50])]
+    (tmp_path / "labels.json").write_text(json.dumps(document))
+    split = trainer(folder, tmp_path / "run", features, [tmp_path / "labels.json"]).data["train"].split
+    assert len(split.targets[record["uid"]]) == 1 and split.notes[0].endswith("are dropped: 2.")
+
+
 def test_views_are_further_training_rows_whose_targets_lie_on_their_objects(scenes, tmp_path):
     folder, _ = scenes
     training = trainer(folder, tmp_path, extract(folder, ["train", "val"], views=2).name)

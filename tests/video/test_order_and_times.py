@@ -174,3 +174,18 @@ def test_the_other_decoders_refuse_what_only_pyav_reads_exactly(tmp_path, monkey
 def test_a_stream_without_display_times_keeps_its_rate(tmp_path, suffix):
     path = encode(tmp_path / f"a.{suffix}", options=x264(), rate=Fraction(30000, 1001))
     assert read_index(path).frame_seconds == pytest.approx(np.arange(50) * 1001 / 30000, abs=1e-4)
+
+
+@pytest.mark.parametrize("whole_file_bytes", [0, 2**28])
+def test_disorder_that_starts_late_in_a_file_is_known_to_have_been_misread(tmp_path, monkeypatch, whole_file_bytes):
+    monkeypatch.setattr("naopipe.pipeline.video.earlier_reader._WHOLE_FILE_BYTES", whole_file_bytes)
+
+    def disorder_the_end(packets):
+        for packet in packets[240:]:
+            packet.pts = packet.dts + packets[0].pts - packets[0].dts
+        return packets
+
+    sound = encode(tmp_path / "sound.mp4", options=x264(), count=300)
+    assert was_misread_by_format_1(remux(sound, tmp_path / "late.mp4", disorder_the_end))
+    monkeypatch.setattr("naopipe.pipeline.video.earlier_reader.read_index", read_index if whole_file_bytes else None)
+    assert not was_misread_by_format_1(sound)
