@@ -35,21 +35,28 @@ def slurm_cluster(config: Config, workers: int, scheduler_options: dict[str, Any
     _check_job(config)
     folder = config.read(SlurmSettings).folder.absolute()
     folder.mkdir(parents=True, exist_ok=True)
-    with (
-        tempfile.TemporaryDirectory(prefix="keys-", dir=folder) as keys,
-        SLURMCluster(
+    with contextlib.ExitStack() as stack:
+        cluster = SLURMCluster(
             workers,
             job_cls=_WorkerJob,
             security=True,
-            shared_temp_directory=keys,
+            shared_temp_directory=stack.enter_context(tempfile.TemporaryDirectory(prefix="keys-", dir=folder)),
             scheduler_options=scheduler_options,
             silence_logs=logging.CRITICAL,
             **_job_options(config),
-        ) as cluster,
-    ):
+        )
+        stack.callback(_close_key_files, cluster)
+        stack.enter_context(cluster)
         cluster.adapt(minimum=workers, maximum=workers)  # replaces the jobs that reach their time limit
         console.print(f"Waiting for the first of {workers} SLURM jobs. Their logs go to {folder}.")
         yield cluster
+
+
+def _close_key_files(cluster: SLURMCluster) -> None:
+    """dask-jobqueue leaves them to the garbage collector, which prints a traceback for each if its folder is gone."""
+    for name in ("_job_ca_file", "_job_cert", "_job_key"):
+        if file := getattr(cluster, name, None):
+            file.close()
 
 
 class JobWatch:
