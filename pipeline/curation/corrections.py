@@ -65,7 +65,9 @@ class StoredCorrections:
         if list(corrections) != stored and self._inputs.store.is_writable:
             write_corrections(self._path, corrections)
         if rows and self._inputs.store.is_writable and given.rows != given.last_version(taken):
-            write_corrections(self._copies / f"{given.saved_ns}-{given.place}.csv", rows)
+            # A version that was restored with its old date is still the last.
+            saved_ns = max([given.saved_ns, *(each.saved_ns + 1 for each in taken if each.place == given.place)])
+            write_corrections(self._copies / f"{saved_ns}-{given.place}.csv", rows)
         return corrections
 
     def _new_rows(self, given: _Taken, taken: list[_Taken], in_force: Corrections) -> list[Correction]:
