@@ -52,7 +52,11 @@ class Server:
         self._stack.close()
 
     def post(self, path, **body):
-        return self._client.post(path, json=body).raise_for_status().json()
+        def answer():  # 503 means that its SQLite file is busy, and Prefect's own client tries again too
+            response = self._client.post(path, json=body)
+            return response.status_code != 503 and response
+
+        return until(answer).raise_for_status().json()
 
     def _answers(self):
         with contextlib.suppress(httpx.TransportError):
