@@ -24,7 +24,7 @@ def is_flow(name: str) -> bool:
     return bool(_FLOW.search(name))
 
 
-def group_images(names: Iterable[str]) -> list[dict[str, list[str]]]:
+def group_images(names: Iterable[str]) -> list[dict[str, tuple[str, ...]]]:
     """Groups the numbered images whose names differ only in digits, the largest group first.
 
     Args:
@@ -33,12 +33,12 @@ def group_images(names: Iterable[str]) -> list[dict[str, list[str]]]:
     Returns:
         For each group, the runs of digits in each of its names.
     """
-    groups: dict[str, dict[str, list[str]]] = defaultdict(dict)
+    groups: dict[str, dict[str, tuple[str, ...]]] = defaultdict(dict)
     for name in names:
         stem, dot, suffix = name.removeprefix("./").rpartition(".")
         if dot + suffix.lower() in IMAGE_SUFFIXES:
             parts = _DIGITS.split(stem)
-            groups["0".join(parts[::2])][name] = parts[1::2]
+            groups["0".join(parts[::2])][name] = tuple(parts[1::2])  # lists would keep the garbage collector busy
     series = (
         images
         for pattern, images in groups.items()
@@ -63,7 +63,8 @@ def find_sequence(names: Iterable[str], place: Path) -> dict[int, str]:
             "Give each video a folder or tar of its own."
         )
     # A name can hold other numbers, such as the video's or a time. The frame's is the densest that never repeats.
-    fields = [[int(digits) for digits in field] for field in zip(*images.values(), strict=True)][::-1]
+    places = range(len(next(iter(images.values()))))
+    fields = [[int(runs[place]) for runs in images.values()] for place in reversed(places)]
     distinct = [numbers for numbers in fields if len(set(numbers)) == len(numbers)]
     if not distinct:
         numbers = max(fields, key=lambda each: len(set(each)))

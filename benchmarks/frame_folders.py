@@ -87,10 +87,10 @@ def with_naopipe(path: Path, starts: list[float]) -> None:
     clips = deque(index.frames_at([recipe.clip_times(start) for start in starts]).tolist())
     wanted, held = np.unique(clips), {}
     for frame_index, pixels in zip(wanted.tolist(), Decoding().frames(index, wanted), strict=True):
-        held[frame_index] = pixels
+        held[frame_index] = pixels.numpy()
         while clips and clips[0][-1] <= frame_index:
             clip = clips.popleft()
-            torch.stack([held[each] for each in clip])
+            torch.from_numpy(np.stack([held[each] for each in clip]))  # as the loader does
             held = {each: frame for each, frame in held.items() if each >= clip[0]}
 
 
