@@ -13,7 +13,6 @@ from naopipe.annotations.samples import SampleTable
 from naopipe.pipeline.detectors.base import VideoFacts
 from naopipe.pipeline.inference.engine import Engine
 from naopipe.pipeline.jobs.plan import Plan
-from naopipe.pipeline.jobs.request import image_rate
 from naopipe.pipeline.jobs.stage import Rows, Work
 from naopipe.pipeline.runtime.stopwatch import Stopwatch
 from naopipe.pipeline.store.publishing import VideoWriter
@@ -84,10 +83,14 @@ def compute_video(
         made_with=decoding | made_with | {"stage_seconds": stopwatch.read()},
         damaged_samples=sorted({sample.id for sample in wanted.samples}.difference(sample_ids)),
         damaged_rows=len(wanted) - len(rows),
-        image_rate=image_rate(index.path, plan.inputs.clip),
         reader=READER_REVISION,
     )
-    writer.publish({kind: replace(record, sources=sources[kind], labels=stale[kind].labels) for kind in stale})
+    writer.publish(
+        {
+            kind: replace(record, sources=sources[kind], labels=required.labels, image_rate=required.image_rate)
+            for kind, required in stale.items()
+        }
+    )
 
 
 def _read_index(plan: Plan, path: Path) -> VideoIndex:
